@@ -1,0 +1,1 @@
+"""Bayesian bi-clustering of categorical data."""

@@ -1,0 +1,1 @@
+"""Reading count tables, labels, alignments and category tables; writing results."""

@@ -1,0 +1,1 @@
+"""The multivariate Poisson model: depth, gene choice, priors, model and samplers."""

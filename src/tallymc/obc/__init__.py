@@ -1,0 +1,1 @@
+"""The optimal Bayesian classifier: functions of a multivariate Poisson trace."""
