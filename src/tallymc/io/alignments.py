@@ -7,8 +7,10 @@ is missing). A column need not hold every category.
 """
 
 import io
+import re
 import string
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import numpy as np
@@ -16,15 +18,21 @@ import pandas as pd
 
 from tallymc.arrays import IntArray
 from tallymc.errors import InputError, name_some
-from tallymc.io.text import FilePath, read_bytes, tidy, to_utf8
+from tallymc.io.tables import check_size
+from tallymc.io.text import FilePath, check_choice, check_unique, read_bytes, tidy, to_utf8
 
 type Alphabet = Literal["auto", "protein", "nucleotide"]
 
-MAX_SITES = 2_000_000
 GAPS = "-.~"
 UNKNOWN = {"protein": "?*#BJXZ", "nucleotide": "?*#BJXZDHKMNRSVWY"}
-ALLOWED = string.ascii_uppercase + GAPS + "?*#!"
-SIGNATURES = {b"# STOCKHOLM": "stockholm", b"CLUSTAL": "clustal", b"MUSCLE": "clustal"}
+ALLOWED = string.ascii_uppercase + GAPS + "?*#"
+# How each format opens. FASTA may have a few lines of comment or title first.
+FORMATS = {
+    "stockholm": rb"\s*# STOCKHOLM",
+    "clustal": rb"\s*(CLUSTAL|MUSCLE|PROBCONS|MSAPROBS|Kalign) ",
+    "phylip": rb"\s*\d{1,9} +\d{1,9}[ \t]*[\r\n]",
+    "fasta": rb"(?:\s*+[;#][^\r\n]*+)*+(?:\s*+[^>\s][^\r\n]*+){0,3}+\s*+>",
+}
 
 
 def read_alignment(
@@ -48,10 +56,12 @@ def read_alignment(
     -------
     (record, site) categorical letters, NA where missing. `attrs["notes"]` says what was recoded.
     """
-    if alphabet not in ("auto", *UNKNOWN):
-        raise InputError(f"alphabet must be 'auto', 'protein' or 'nucleotide', not {alphabet!r}.")
-    names, letters = _read_letters(path)
-    tally = sum(np.bincount(row, minlength=256) for row in letters)
+    check_choice("alphabet", alphabet, ("auto", *UNKNOWN))
+    names, letters = _stack(_read_records(path), path)
+    recoded = _expand_dots(letters)
+    tally = np.zeros(256, int)
+    for row in letters:
+        tally += np.bincount(row, minlength=256)
     found = {chr(byte): int(tally[byte]) for byte in np.flatnonzero(tally)}
     kind = _guess_alphabet(found) if alphabet == "auto" else alphabet
     unknown = UNKNOWN[kind] + "".join(missing).upper() + ("" if gap_is_value else "-")
@@ -60,7 +70,7 @@ def read_alignment(
     values = {letter: value for letter, value in values.items() if value not in unknown}
 
     table = _as_table(names, letters, values)
-    notes = [f"Read {len(names):,} {kind} sequences of {letters.shape[1]:,} sites."]
+    notes = [f"Read {len(names):,} {kind} sequences of {letters.shape[1]:,} sites.", *recoded]
     if absent := [letter for letter in found if letter not in values]:
         share = sum(found[letter] for letter in absent) / letters.size
         notes.append(f"{share:.2%} of the cells are missing: they hold {name_some(absent, 20)}.")
@@ -69,15 +79,93 @@ def read_alignment(
     return table
 
 
-def _read_letters(path: FilePath) -> tuple[list[str], IntArray]:
+def is_alignment(path: FilePath) -> bool:
+    """Whether a file opens as an alignment does, and not as a table."""
+    start = read_bytes(path, most=2**16)
+    # Dropping the zeros of UTF-16 and any byte-order mark leaves enough to tell by.
+    return _tell_format(start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")) is not None
+
+
+def _tell_format(text: bytes) -> str | None:
+    return next((name for name, start in FORMATS.items() if re.match(start, text)), None)
+
+
+def _read_records(path: FilePath) -> Iterator[tuple[str, str]]:
+    """Each record's title and sequence."""
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
-    text = io.TextIOWrapper(io.BytesIO(to_utf8(read_bytes(path), path)), encoding="utf-8")
-    names, cells = [], bytearray()
-    for title, sequence in SimpleFastaParser(text):
-        names.append(tidy(title).split()[0])
-        cells += sequence.upper().encode()
-    return names, np.frombuffer(cells, np.uint8).reshape(len(names), -1)
+    content = to_utf8(read_bytes(path), path)
+    form = _tell_format(content)
+    if form is None:
+        raise InputError(
+            f"{path} is not a FASTA, Clustal, PHYLIP or Stockholm alignment: it has no record."
+        )
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
+    if form != "fasta":
+        return _read_blocks(lines.read().strip() + "\n", form, path)
+    return SimpleFastaParser(line.lstrip() for line in lines if not line.startswith((";", "#")))
+
+
+def _read_blocks(text: str, form: str, path: FilePath) -> Iterator[tuple[str, str]]:
+    from Bio import AlignIO
+
+    # PHYLIP's dialects differ in where a name ends, and only the stated length tells them apart.
+    dialects = ["phylip-relaxed", "phylip", "phylip-sequential"] if form == "phylip" else [form]
+    reason = "its sequences do not have the stated length"
+    for dialect in dialects:
+        try:
+            alignment = AlignIO.read(io.StringIO(text), dialect)
+        except (ValueError, AssertionError, IndexError, KeyError) as error:
+            reason = str(error)[:200] or "a line is out of place"
+            continue
+        if form != "phylip" or alignment.get_alignment_length() == int(text.split(None, 2)[1]):
+            return ((record.id, str(record.seq)) for record in alignment)
+    raise InputError(f"{path} is not a sound {form.capitalize()} alignment: {reason}")
+
+
+def _stack(records: Iterable[tuple[str, str]], path: FilePath) -> tuple[list[str], IntArray]:
+    """The names, and the (record, site) upper-case letters as bytes."""
+    titles, lengths, cells = [], [], bytearray()
+    for title, sequence in records:
+        titles.append(tidy(title))
+        letters = "".join(sequence.split()).encode().upper()
+        if not titles[-1]:
+            raise InputError(f"{path}: record {len(titles)} has no name.")
+        if letters.translate(None, ALLOWED.encode()):
+            site, letter = next((i, c) for i, c in enumerate(letters.decode()) if c not in ALLOWED)
+            raise InputError(f"{path}: record {title!r} has {letter!r} at site {site + 1}.")
+        if not letters:
+            raise InputError(f"{path}: record {title!r} is empty.")
+        check_size(len(titles), len(letters), path)
+        lengths.append(len(letters))
+        cells += letters
+    if not titles:
+        raise InputError(f"{path} has no record.")
+    sites = Counter(lengths).most_common(1)[0][0]
+    if odd := [i for i, length in enumerate(lengths) if length != sites]:
+        raise InputError(
+            f"{path} is not aligned: record {titles[odd[0]]!r} has {lengths[odd[0]]:,} sites where "
+            f"{titles[lengths.index(sites)]!r} has {sites:,}. Align the sequences first."
+        )
+    names = [_name_in(title) for title in titles]
+    names = names if len(set(names)) == len(names) else titles
+    check_unique(names, "record", path)
+    return names, np.frombuffer(cells, np.uint8).reshape(len(names), sites)
+
+
+def _name_in(title: str) -> str:
+    """The first word, unless the space lies within a name such as "A/Hong Kong/1/68"."""
+    word, _, rest = title.partition(" ")
+    return title if any(mark in word and mark in rest for mark in "|/") else word
+
+
+def _expand_dots(letters: IntArray) -> list[str]:
+    """Alignment editors can write a dot for "as in the first record". Elsewhere it is a gap."""
+    first, dot = letters[0], ord(".")
+    if dot in first or 2 * sum(np.count_nonzero(row == dot) for row in letters) <= letters[1:].size:
+        return []
+    np.copyto(letters, first.copy(), where=letters == dot)
+    return ["Read '.' as the letter that the first record has at that site."]
 
 
 def _guess_alphabet(found: dict[str, int]) -> str:
@@ -98,6 +186,6 @@ def _as_table(names: list[str], letters: IntArray, values: dict[str, str]) -> pd
         pd.Categorical.from_codes(code_of_byte[site], dtype=dtype, validate=False)
         for site in letters.T
     )
-    return pd.DataFrame(
-        dict(enumerate(columns, start=1)), index=pd.Index(names, name="id"), copy=False
-    ).rename_axis(columns="site")
+    table = pd.DataFrame(dict(enumerate(columns, 1)), pd.Index(names, name="id"), copy=False)
+    table.columns.name = "site"
+    return table

@@ -1,12 +1,184 @@
-"""Count tables."""
+"""Read counts from whatever a pipeline wrote, into a table of samples by genes."""
+
+from collections.abc import Collection, Iterable
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
 
 import pandas as pd
 
-from tallymc.io.text import FilePath
+from tallymc.errors import InputError, name_some
+from tallymc.io import layouts, matrices
+from tallymc.io.count_files import Numbers, find_sample_files, read_count_file
+from tallymc.io.layouts import Strand
+from tallymc.io.numbers import as_counts
+from tallymc.io.tables import check_size
+from tallymc.io.text import check_choice, check_unique, listed
 
 
-def read_counts(path: FilePath) -> pd.DataFrame:
-    """Read a table with genes in rows into a DataFrame of samples by genes."""
-    separator = "," if ".csv" in str(path) else "\t"
-    counts = pd.read_csv(path, sep=separator, index_col=0, dtype={0: str}, na_filter=False).T
-    return counts.rename_axis(index="sample", columns="gene")
+def read_counts(
+    source: Any,
+    *,
+    samples: Iterable[str] = (),
+    genes: Iterable[str] = (),
+    genes_in: Literal["rows", "columns"] = "rows",
+    sum_duplicates: bool = False,
+    ignore: Iterable[str] = (),
+    strand: Strand = "unstranded",
+    sheet: str | None = None,
+    layer: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    estimated: bool = False,
+) -> pd.DataFrame:
+    """Read raw sequencing counts.
+
+    Annotation columns and summary rows are set aside, expected counts are rounded, and scaled
+    or logged values are refused.
+
+    Parameters
+    ----------
+    source : a table (text, GCT or Excel), an .h5ad or .mtx file, or a folder or list of files from
+        HTSeq, STAR, GDC, Salmon, kallisto or RSEM. In memory: an AnnData, or a sparse or dense
+        matrix of samples by genes.
+    samples, genes : names that you expect, such as `labels.index`. They tell which way round a
+        table is, and they name the rows and columns of a bare matrix. They select nothing.
+    genes_in : how a file is laid out, where the names do not tell.
+    sum_duplicates : add up the rows that name the same gene, in place of refusing them.
+    ignore : rows or columns of a table to leave out.
+    strand : which column of STAR or GDC files to read.
+    sheet : the sheet of a workbook; by default the first.
+    layer : the matrix of an AnnData; by default the layer "counts", or else "X".
+    decimal : the decimal mark, where a file's "1.234" could mean either.
+    estimated : the fractions in a table are a quantifier's expected counts, however they look.
+
+    Returns
+    -------
+    (sample, gene) integers. `attrs["notes"]` says what was set aside, rounded or turned round.
+    """
+    check_choice("genes_in", genes_in, ("rows", "columns"))
+    check_choice("strand", strand, layouts.STRANDS)
+    check_choice("decimal", decimal, (None, ".", ","))
+    samples, genes = listed(samples), listed(genes)
+    read_file = partial(
+        read_count_file,
+        expected={*samples, *genes},
+        ignore=set(listed(ignore)),
+        strand=strand,
+        sheet=sheet,
+        decimal=decimal,
+    )
+
+    def read(path: Path) -> Numbers:
+        if matrices.is_anndata_file(path):
+            with matrices.open_anndata(path) as data:
+                return Numbers(*matrices.from_anndata(data, layer, path))
+        if matrices.MATRIX_MARKET.fullmatch(path.name):
+            return _orient(Numbers(matrices.read_matrix_market(path)), samples, genes, "rows")
+        return _orient(read_file(path), samples, genes, genes_in)
+
+    if hasattr(source, "shape") and len(source.shape) == 2:
+        name, numbers = "the matrix", _from_memory(source, samples, genes, layer)
+    else:
+        name, paths, notes = _list_files(source)
+        numbers = _join(map(read, paths), paths, samples, sum_duplicates)
+        numbers.notes[:0] = notes
+
+    values = _without_duplicates(numbers, name, sum_duplicates)
+    check_unique(values.index, "sample", name)
+    counts, rounded = as_counts(values, name, estimated=estimated or numbers.estimated)
+    counts.index.name, counts.columns.name = "sample", "gene"
+    notes = [f"Read {len(counts):,} samples and {counts.shape[1]:,} genes.", *numbers.notes]
+    if len(empty := counts.index[~counts.to_numpy().any(axis=1)]):
+        notes.append(f"These samples have no counts at all: {name_some(empty)}.")
+    counts.attrs["notes"] = notes + rounded
+    return counts
+
+
+def _list_files(source: Any) -> tuple[str, list[Path], list[str]]:
+    """What to call the source in messages, its files, and notes on how they were found."""
+    given = [source] if isinstance(source, str | PathLike) else list(source)
+    if not given:
+        raise InputError("The list of count files is empty.")
+    paths, notes = [], []
+    for path in map(Path, given):
+        files, more = find_sample_files(path) if path.is_dir() else ([path], [])
+        paths += files
+        notes += more
+    name = str(given[0]) if len(given) == 1 else "the list of count files"
+    return name, paths, notes
+
+
+def _from_memory(matrix: Any, samples: list[str], genes: list[str], layer: str | None) -> Numbers:
+    if hasattr(matrix, "obs_names"):
+        return Numbers(*matrices.from_anndata(matrix, layer, "the AnnData"))
+    if isinstance(matrix, pd.DataFrame):
+        values = matrices.from_matrix(matrix, matrix.index, matrix.columns, "the table")
+        return _orient(Numbers(values), samples, genes, "columns")
+    height, width = matrix.shape
+    names = samples or range(height), genes or range(width)
+    return Numbers(matrices.from_matrix(matrix, *names, "the matrix"))
+
+
+def _orient(numbers: Numbers, samples: list[str], genes: list[str], stated: str) -> Numbers:
+    """Put the samples in rows, going by the expected names where only one way round fits them."""
+    rows, columns = numbers.values.axes
+    if all(map(layouts.ALIGNED_READS.fullmatch, columns)):
+        short = layouts.name_samples(list(columns), samples)
+        if short != list(columns):
+            numbers.notes.append(f"Named samples after their files: {columns[0]} is {short[0]!r}.")
+        numbers.values.columns = columns = pd.Index(short)
+    fits = {
+        "rows": columns.isin(samples).any() or rows.isin(genes).any(),
+        "columns": rows.isin(samples).any() or columns.isin(genes).any(),
+    }
+    genes_in = max(fits, key=lambda way: (fits[way], way == stated))
+    if numbers.one_sample:
+        genes_in = "rows"
+    elif genes_in != stated:
+        numbers.notes.append(f"Turned the table round: the names show genes in its {genes_in}.")
+    if genes_in == "rows":
+        values = numbers.values
+        numbers.values = pd.DataFrame(values.to_numpy().T, columns, rows, copy=False)
+    return numbers
+
+
+def _join(
+    parts: Iterable[Numbers], paths: list[Path], samples: Collection[str], sum_duplicates: bool
+) -> Numbers:
+    """Stack the samples of several files, which must hold the same genes."""
+    file_names = layouts.name_samples([str(path.absolute()) for path in paths], samples)
+    tables, notes, estimated = [], {}, False
+    for part, path, file_name in zip(parts, paths, file_names, strict=True):
+        values = _without_duplicates(part, path, sum_duplicates)
+        if part.one_sample or (len(paths) > 1 and len(values) == 1 and file_name in samples):
+            values.index = pd.Index([file_name])
+        if not tables:
+            check_size(len(paths), values.shape[1], path.parent)
+        elif not values.columns.equals(tables[0].columns):
+            if len(odd := values.columns.symmetric_difference(tables[0].columns)):
+                raise InputError(
+                    f"{path} and {paths[0]} hold different genes: only one has {name_some(odd)}. "
+                    "Is one cut off, or made with another annotation?"
+                )
+            values = values[tables[0].columns]
+        # One shared index, since a copy of the gene names takes more memory than the counts.
+        tables.append(values.set_axis(tables[0].columns, axis=1) if tables else values)
+        notes |= dict.fromkeys(part.notes)
+        estimated |= part.estimated
+    joined = pd.concat(tables) if len(tables) > 1 else tables[0]
+    return Numbers(joined, list(notes), estimated=estimated)
+
+
+def _without_duplicates(numbers: Numbers, source: object, add_up: bool) -> pd.DataFrame:
+    values = numbers.values
+    if values.columns.is_unique:
+        return values
+    if not add_up:
+        check_unique(values.columns, "gene", source, " To add them up, use sum_duplicates=True.")
+    repeated = values.columns[values.columns.duplicated()].unique()
+    numbers.notes.append(f"Added up the rows of duplicate genes: {name_some(repeated)}.")
+    # A sum would hide a negative or missing value.
+    if not values.min(axis=None, skipna=False) >= 0:
+        as_counts(values, source, estimated=True)
+    return values.astype(float).T.groupby(level=0, sort=False).sum().T

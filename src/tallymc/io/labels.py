@@ -1,10 +1,146 @@
-"""Sample sheets."""
+"""Sample sheets: each sample's class, and whatever else is known about it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
 
 import pandas as pd
 
-from tallymc.io.text import FilePath
+from tallymc.errors import InputError, name_some
+from tallymc.io import matrices
+from tallymc.io.counts import read_counts
+from tallymc.io.spellings import unify
+from tallymc.io.tables import UNNAMED, find_columns, is_corner, is_number, open_table
+from tallymc.io.text import FilePath, check_unique, keyword, listed, read_bytes, to_utf8
+
+SAMPLE_HEADING = re.compile(r"samples?(ids?|names?)?")
+# Headings of the column of classes, as keywords, the most telling first.
+LABEL_HEADINGS = [
+    re.compile(r"(class)?labels?"),
+    re.compile(r"class|cluster"),
+    re.compile(
+        r"condition|group|diagnosis|phenotype|status|disease|outcome|treatment|(sub|sample)?type"
+    ),
+]
 
 
-def read_labels(path: FilePath, column: str = "label") -> pd.Series:
-    """Read each sample's class."""
-    return pd.read_csv(path, index_col=0, dtype=str, keep_default_na=False, na_values="")[column]
+def read_labels(
+    path: FilePath,
+    column: str | None = None,
+    *,
+    id_column: str | None = None,
+    sheet: str | None = None,
+    missing: Iterable[str] = (),
+    match_case: bool = False,
+) -> pd.Series:
+    """Read each sample's class from a sample sheet.
+
+    Parameters
+    ----------
+    path : a table (text or Excel), an .h5ad file, or a CLS file. A CLS file names no samples, so
+        they are taken from the GCT file of the same name, or else left as positions.
+    column : the column of classes. By default the only one, or the one with a heading such as
+        "label", "class" or "condition".
+    id_column : the column of sample names. By default one headed "sample", or else the first.
+    sheet : the sheet of a workbook; by default the first.
+    missing : labels that mean unknown, besides a blank cell.
+    match_case : keep labels apart that differ only in letter case.
+
+    Returns
+    -------
+    Text labels by sample, NA where unknown. `attrs["notes"]` says what was merged or skipped.
+    """
+    if Path(path).suffix.lower() == ".cls":
+        cells, notes = _read_cls(Path(path)).to_frame("label"), []
+    elif matrices.is_anndata_file(path):
+        with matrices.open_anndata(path) as data:
+            cells, notes = data.obs.astype("string").fillna(""), []
+    else:
+        cells, notes = _read_sheet(path, id_column, sheet)
+    check_unique(cells.index, "sample", path)
+    header = list(cells.columns)
+    (position,) = find_columns(header, [column], path) if column else _label_column(header, path)
+    if column is None and len(header) > 1:
+        notes.append(f"Took the classes from the column {header[position]!r}.")
+    written = pd.Categorical(cells.iloc[:, position].to_numpy(str))
+    values, merged = unify(written, listed(missing), match_case=match_case)
+    if values.isna().all():
+        raise InputError(f"{path}: the column {header[position]!r} is empty.")
+    labels = pd.Series(values, cells.index.rename("sample"), name=header[position] or "label")
+    labels = labels.astype(values.categories.dtype)
+    labels.attrs["notes"] = notes + merged
+    return labels
+
+
+def _read_sheet(
+    path: FilePath, id_column: str | None, sheet: str | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The cells of a sample sheet by sample, without its empty columns."""
+    table = open_table(path, sheet)
+    table.check_rows(allow_short=True)
+    header = table.first_row
+    cells = table.cells(header=False, dtype=str) if not is_corner(header[0]) else None
+    has_header = (
+        cells is None
+        or id_column is not None
+        or not (is_number(header[1]) or header[1] in cells[1][1:].str.strip().to_numpy())
+    )
+    if has_header or cells is None:
+        cells = table.cells(header=True, dtype=str)
+        named = [i for i, name in enumerate(header) if SAMPLE_HEADING.fullmatch(keyword(name))]
+        named = find_columns(header, [id_column], path) if id_column else named
+        name_column = named[0] if named else table.name_column()
+    else:
+        header, name_column = [str(i + 1) if table.width > 2 else "" for i in cells], 0
+    names = table.row_names(cells[name_column], header=has_header)
+    others = [
+        i
+        for i in cells
+        if i != name_column
+        and not (i == 0 and UNNAMED.fullmatch(header[0]))
+        and (header[i] or cells[i].str.strip().ne("").any())
+    ]
+    cells = cells[others].set_axis([header[i] for i in others], axis=1)
+    return cells.set_axis(pd.Index(names, dtype=str)), table.notes
+
+
+def _label_column(header: list[str], path: FilePath) -> list[int]:
+    if not header:
+        raise InputError(f"{path} has sample names but no column of classes.")
+    ranks = [[i for i, h in enumerate(header) if r.fullmatch(keyword(h))] for r in LABEL_HEADINGS]
+    found = next(filter(None, ranks), list(range(len(header))))
+    if len(found) > 1:
+        raise InputError(
+            f"{path} has several columns that could hold the classes: "
+            f"{name_some((header[i] for i in found), 20)}. Choose one with column=."
+        )
+    return found
+
+
+def _read_cls(path: Path) -> pd.Series:
+    """GenePattern's format: the sizes, "#" and the class names, and a class for each sample."""
+    text = to_utf8(read_bytes(path), path).decode()
+    lines = [line for line in text.splitlines() if line.strip()]
+    if len(lines) < 3 or not lines[1].lstrip().startswith("#"):
+        raise InputError(f"{path} is not a CLS file of classes: its second line must start with #.")
+    classes, entries = lines[1].strip().lstrip("#").split(), " ".join(lines[2:]).split()
+    if lines[0].split()[:2] != [str(len(entries)), str(len(classes))]:
+        raise InputError(
+            f"{path} announces {lines[0].strip()!r} but lists {len(entries)} samples "
+            f"and {len(classes)} classes."
+        )
+    numbers = [str(i) for i in range(len(classes))]
+    # Entries are class names, or numbers from 0, or symbols in the order of their first use.
+    codes = next((c for c in (classes, numbers) if set(entries) <= set(c)), dict.fromkeys(entries))
+    if len(codes) != len(classes):
+        raise InputError(f"{path} names {len(classes)} classes but uses {name_some(codes)}.")
+    labels = pd.Series(entries).map(dict(zip(codes, classes, strict=True)))
+    partner = path.with_suffix(".gct")
+    return name_by_position(labels, read_counts(partner).index) if partner.exists() else labels
+
+
+def name_by_position(labels: pd.Series, samples: pd.Index) -> pd.Series:
+    """Give the labels of a CLS file the names of the samples that they follow."""
+    if len(labels) != len(samples):
+        raise InputError(f"The CLS file has {len(labels)} labels for {len(samples)} samples.")
+    return labels.set_axis(samples)

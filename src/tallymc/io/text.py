@@ -1,18 +1,21 @@
-"""From a path to UTF-8 text, whatever the file's compression and encoding."""
+"""From a path to UTF-8 text, and the rules for the names in it."""
 
 import bz2
 import gzip
+import io
 import lzma
+import re
 import unicodedata
 import zlib
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import charset_normalizer
 
-from tallymc.errors import InputError
+from tallymc.errors import InputError, name_some
 
 type FilePath = str | PathLike[str]
 
@@ -26,19 +29,23 @@ OPENERS: dict[bytes, Callable[..., Any]] = {
 }
 
 
-def read_bytes(path: FilePath) -> bytes:
-    """The content of a file or pipe, unpacked if it is compressed."""
+def read_bytes(path: FilePath, most: int = MAX_BYTES + 1) -> bytes:
+    """The content of a file or pipe, or its start, unpacked if it is compressed."""
     try:
         _check_size(path, Path(path).stat().st_size)
         with Path(path).open("rb") as file:
             start = file.peek(8)
             opener = next((OPENERS[magic] for magic in OPENERS if start.startswith(magic)), None)
-            content = (opener(file) if opener else file).read(MAX_BYTES + 1)
+            unpacked = opener(file) if opener else file
+            content = io.BytesIO()
+            while content.write(unpacked.read(min(2**24, most - content.tell()))):
+                _check_size(path, content.tell())
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         reason = getattr(error, "strerror", None) or "the compressed file is cut off or damaged"
         raise InputError(f"Cannot read {path}: {reason}.") from error
-    _check_size(path, len(content))
-    return content
+    if not content.tell():
+        raise InputError(f"{path} is empty.")
+    return content.getvalue()
 
 
 def to_utf8(content: bytes, path: FilePath) -> bytes:
@@ -52,10 +59,32 @@ def to_utf8(content: bytes, path: FilePath) -> bytes:
 
 
 def tidy(name: str) -> str:
-    """A name without what cannot be seen: spaces around it, and how its accents are composed."""
-    if name.isascii():
+    """A name without what cannot be seen: stray spaces, and how its accents are composed."""
+    if name.isascii() and name.isprintable():
         return name.strip()
-    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip(" \t\r\n\u200b\ufeff")
+    visible = re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", name))
+    return re.sub(r"[\xa0\t\r\n]+", " ", visible).strip()
+
+
+def keyword(heading: str) -> str:
+    """A heading as the readers look it up: "Sample ID" and "sample_id" give "sampleid"."""
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def listed(names: Iterable[object]) -> list[str]:
+    """Names as a list. One name alone is not taken apart into letters."""
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_unique(names: Iterable[str], what: str, source: object, advice: str = "") -> None:
+    """Refuse names that occur twice, and list them."""
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise InputError(f"{source} has duplicate {what} names: {name_some(repeated)}.{advice}")
 
 
 def _check_size(path: FilePath, size: int) -> None:

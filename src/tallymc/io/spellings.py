@@ -1,0 +1,46 @@
+"""Values that people typed: "Tumour", "tumour " and "TUMOUR" are one value."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from tallymc.io.text import tidy
+
+# Genotypes such as "Aa" and "AaBb", where the letter case is the information.
+GENOTYPE = re.compile(r"((\w)\2)+")
+LOOKS_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "?"}
+
+
+def unify(
+    column: pd.Categorical, missing: Collection[str], *, match_case: bool
+) -> tuple[pd.Categorical, list[str]]:
+    """Give each value its commonest spelling, make blank cells NA, and note what was merged."""
+    written = [tidy(value) for value in column.categories]
+    uses: dict[str, int] = {}
+    for value, times in zip(written, np.bincount(column.codes), strict=True):
+        if value and value not in missing:
+            uses[value] = uses.get(value, 0) + times
+    keys = {value: value if match_case else _key(value) for value in uses}
+    if len(set(keys.values())) == 1 and all(len(value) == 1 for value in uses):
+        keys = {value: value for value in uses}  # The alleles "A" and "a".
+    # Sorted so that the order of the rows cannot change which spelling wins.
+    usual = {keys[value]: value for value in sorted(uses, key=lambda value: (uses[value], value))}
+    spelling = {value: usual[keys[value]] for value in uses}
+
+    code = {value: i for i, value in enumerate(sorted(usual.values()))}
+    codes = np.array([code[spelling[value]] if value in uses else -1 for value in written])
+    notes = [f"Read {old!r} as {new!r}." for old, new in spelling.items() if old != new]
+    notes += [
+        f"Read {value!r} as a value. If it stands for unknown, name it with missing=."
+        for value in sorted(LOOKS_MISSING & code.keys())
+    ]
+    return pd.Categorical.from_codes(codes[column.codes], pd.Index(code, dtype=str)), notes
+
+
+def _key(value: str) -> str:
+    plain = " ".join(unicodedata.normalize("NFKC", value).split())
+    folded = plain.casefold().removesuffix(".")
+    return plain if GENOTYPE.fullmatch(folded) or not folded else folded
