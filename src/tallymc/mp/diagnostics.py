@@ -1,0 +1,86 @@
+"""Whether the chains agree, in words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from tallymc.errors import name_some
+
+LARGEST_RHAT = 1.01
+SMALLEST_ESS = 400
+# Ranking every element of a large array would take longer than sampling it.
+_MOST_ELEMENTS = 200
+_FEWEST_DRAWS = 8
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """The worst split R-hat and bulk ESS, and the elements that have them."""
+
+    rhat: float
+    rhat_of: str
+    ess: float
+    ess_of: str
+    draws: int
+    divergences: int = 0
+
+    @property
+    def converged(self) -> bool:
+        return self.rhat <= LARGEST_RHAT and self.ess >= SMALLEST_ESS and not self.divergences
+
+    def __str__(self) -> str:
+        figures = (
+            f"the largest R-hat is {self.rhat:.3f} ({self.rhat_of}) and the smallest effective "
+            f"sample size is {self.ess:,.0f} of {self.draws:,} draws ({self.ess_of})"
+        )
+        if self.converged:
+            return f"The chains agree: {figures}."
+        advice = f"The fit has not converged: {figures}."
+        if self.rhat > LARGEST_RHAT or self.ess < SMALLEST_ESS:
+            times = int(np.clip(np.ceil(1.5 * SMALLEST_ESS / max(self.ess, 1)), 2, 20))
+            advice += (
+                f" Aim for an R-hat of at most {LARGEST_RHAT} and {SMALLEST_ESS} effective draws: "
+                f"fit again with {times} times the `draws`, or with fewer genes."
+            )
+        if self.divergences:
+            advice += (
+                f" NUTS diverged {self.divergences:,} times, so it may have missed part of the "
+                "posterior: write scale priors in non-centred form, or tighten them."
+            )
+        return advice
+
+
+def _monitored(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
+    """Names and (chain, draw) values of a variable's elements; of a large one, an even spread."""
+    dims, shape = variable.dims[2:], variable.shape[2:]
+    elements = np.indices(shape).reshape(len(shape), int(np.prod(shape))).T
+    if dims[-2:] == ("gene", "gene_other"):
+        elements = elements[np.isin(elements[:, -2] - elements[:, -1], (0, 1))]
+    names, values = [variable[dim].values for dim in dims], variable.values
+    for element in elements[:: -(-len(elements) // _MOST_ELEMENTS)]:
+        place = name_some(axis[index] for axis, index in zip(names, element, strict=True))
+        yield f"{variable.name} of {place}" if dims else str(variable.name), values[:, :, *element]
+
+
+def diagnose(posterior: xr.Dataset, divergences: int = 0) -> Convergence:
+    from arviz_stats.base import array_stats
+
+    total = posterior.sizes["chain"] * posterior.sizes["draw"]
+    varying = {
+        name: values
+        for variable in posterior.data_vars.values()
+        for name, values in _monitored(variable)
+        if np.ptp(values) > 1e-12
+    }
+    if posterior.sizes["draw"] < _FEWEST_DRAWS or not varying:
+        return Convergence(np.inf, "too few draws to tell", 0.0, "likewise", total, divergences)
+    names, values = list(varying), np.array(list(varying.values()), dtype=float)
+    if posterior.sizes["chain"] == 1:
+        values = values[..., posterior.sizes["draw"] % 2 :].reshape(len(names), 2, -1)
+    rhat, ess = array_stats.rhat(values), array_stats.ess(values, method="bulk")
+    worst, least = rhat.argmax(), ess.argmin()
+    return Convergence(
+        float(rhat[worst]), names[worst], float(ess[least]), names[least], total, divergences
+    )

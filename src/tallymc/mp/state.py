@@ -1,0 +1,169 @@
+"""The arrays that the compiled samplers of the dense model work on.
+
+Samples are grouped by class and padded to the largest, with a gene's samples side by side,
+so that the inner loops run over contiguous memory.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.mp.latent import SCRATCH_ROWS
+
+
+class Target(NamedTuple):
+    """Data and hyperparameters. There is one covariance for each class, or one for all."""
+
+    sizes: IntArray  # (class,)
+    counts: FloatArray  # (class, gene, slot)
+    log_counts: FloatArray  # log(counts + 1/2)
+    offset: FloatArray  # (class, gene, slot) log depth and covariate shifts
+    eta: FloatArray  # (class, gene)
+    nu_squared: FloatArray  # (class, gene)
+    kappa: FloatArray  # (covariance,)
+    scale: FloatArray  # (covariance, gene, gene)
+
+
+class State(NamedTuple):
+    """One point of a chain, or with a leading axis, its stored draws."""
+
+    log_rate: FloatArray  # (class, gene, slot)
+    mu: FloatArray  # (class, gene)
+    cov: FloatArray  # (covariance, gene, gene)
+
+
+class Work(NamedTuple):
+    """What a sweep keeps up to date beside the state, and its scratch space."""
+
+    rate: FloatArray  # (class, gene, slot)
+    residual: FloatArray  # (class, gene, slot) log_rate - offset - mu
+    precision: FloatArray  # (covariance, gene, gene)
+    totals: FloatArray  # (class, gene) summed counts
+    log_totals: FloatArray  # log(totals + 1/2)
+    matrices: FloatArray  # (4, gene, gene)
+    vectors: FloatArray  # (5, gene or slot)
+    scratch: FloatArray
+
+    @classmethod
+    def at(cls, target: Target, state: State) -> "Work":
+        _, n_genes, slots = target.counts.shape
+        totals = target.counts.sum(axis=2)
+        return cls(
+            rate=np.exp(state.log_rate),
+            residual=state.log_rate - target.offset - state.mu[..., None],
+            precision=np.linalg.inv(state.cov),
+            totals=totals,
+            log_totals=np.log(totals + 0.5),
+            matrices=np.zeros((4, n_genes, n_genes)),
+            vectors=np.zeros((5, max(n_genes, slots))),
+            scratch=np.zeros((SCRATCH_ROWS, max(n_genes, slots))),
+        )
+
+
+class Moves(NamedTuple):
+    """Which variables a sampler may change; another step has the rest."""
+
+    log_rate: bool = True
+    mu: bool = True
+    cov: bool = True
+
+
+ALL_MOVES = Moves()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each sample sits in the padded arrays."""
+
+    label_index: IntArray
+    n_classes: int
+
+    @cached_property
+    def sizes(self) -> IntArray:
+        return np.bincount(self.label_index, minlength=self.n_classes)
+
+    @cached_property
+    def slot(self) -> IntArray:
+        rank = np.argsort(np.argsort(self.label_index, kind="stable"))
+        return rank - (np.cumsum(self.sizes) - self.sizes)[self.label_index]
+
+    def pad(self, by_sample: FloatArray) -> FloatArray:
+        """(sample, gene) -> (class, gene, slot)"""
+        padded = np.zeros((self.n_classes, by_sample.shape[1], self.sizes.max()))
+        padded[self.label_index, :, self.slot] = by_sample
+        return padded
+
+    def unpad(self, padded: FloatArray) -> FloatArray:
+        """(..., class, gene, slot) -> (..., sample, gene)"""
+        return padded.swapaxes(-1, -2)[..., self.label_index, self.slot, :]
+
+    def scatter(self, residual: FloatArray) -> FloatArray:
+        """(..., sample, gene) -> (..., class, gene, gene) sums of outer products."""
+        by_class = (residual[..., self.label_index == k, :] for k in range(self.n_classes))
+        return np.stack([part.mT @ part for part in by_class], axis=-3)
+
+    def target(
+        self,
+        counts: FloatArray | IntArray,
+        offset: FloatArray,
+        eta: FloatArray,
+        nu_squared: FloatArray,
+        kappa: FloatArray,
+        scale: FloatArray,
+    ) -> Target:
+        """`scale` is (covariance, gene, gene); the others broadcast as in the model."""
+        padded = self.pad(counts.astype(float))
+
+        def full(array: FloatArray, shape: tuple[int, ...]) -> FloatArray:
+            return np.full(shape, array, dtype=float)
+
+        return Target(
+            self.sizes,
+            padded,
+            np.log(padded + 0.5),
+            self.pad(full(offset, counts.shape)),
+            full(eta, padded.shape[:2]),
+            full(nu_squared, padded.shape[:2]),
+            full(kappa, scale.shape[:1]),
+            full(scale, scale.shape),
+        )
+
+
+def dispersed_start(target: Target, rng: np.random.Generator) -> State:
+    """A start near the data but well outside the posterior, and different for each chain."""
+    n_covariances, n_genes, _ = target.scale.shape
+    filled = np.arange(target.counts.shape[2]) < target.sizes[:, None, None]
+    centre = ((target.log_counts - target.offset) * filled).sum(axis=2)
+    centre /= np.maximum(target.sizes, 1)[:, None]
+    variances = np.exp(rng.normal(size=(n_covariances, n_genes, 1)))
+    return State(
+        log_rate=target.log_counts
+        + rng.normal(size=target.counts.shape) / np.sqrt(target.counts + 1),
+        mu=centre + rng.normal(size=centre.shape),
+        cov=variances * np.eye(n_genes),
+    )
+
+
+type Sampler = Callable[[np.random.Generator, Target, State, Work, Moves, int, State], int]
+
+
+def advance(
+    sampler: Sampler,
+    rng: np.random.Generator,
+    target: Target,
+    state: State,
+    draws: int,
+    sweeps: int,
+    moves: Moves = ALL_MOVES,
+) -> tuple[State, float]:
+    """Move `state` in place by `sweeps` sweeps for each of `draws` stored draws.
+
+    Returns the draws, and the share of the proposed log rates that were accepted.
+    """
+    stored = State(*(np.empty((draws, *array.shape)) for array in state))
+    moved = sampler(rng, target, state, Work.at(target, state), moves, sweeps, stored)
+    return stored, moved / (draws * sweeps * target.sizes.sum() * state.mu.shape[1])

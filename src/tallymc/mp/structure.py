@@ -1,0 +1,181 @@
+"""Reading a PyMC model: where its multivariate Poissons are, and which priors are conjugate."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.distributions.transforms import CholeskyCovTransform
+from pytensor.compile.mode import Mode
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.basic import NormalRV
+
+from tallymc.errors import InputError, name_some
+from tallymc.mp.distributions import InverseWishartRV, LogRateRV
+from tallymc.mp.state import Layout, Moves, Target
+
+# Compiling takes seconds; interpreting these small graphs takes microseconds.
+_INTERPRETED = Mode(linker="py", optimizer=None)
+
+
+def evaluate(tensors: Sequence[Any]) -> list[np.ndarray]:
+    """The values of tensors that depend on no random variable, or one prior draw of others."""
+    return pytensor.function([], list(tensors), mode=_INTERPRETED)()
+
+
+def random_parents(model: pm.Model, tensors: Iterable[Any]) -> list[TensorVariable]:
+    """The model's random variables that these tensors are, or are computed from."""
+    found = set(ancestors(list(tensors), blockers=model.basic_RVs))
+    return [rv for rv in model.basic_RVs if rv in found]
+
+
+def on_draws(model: pm.Model, posterior: xr.Dataset, tensors: Sequence[Any]) -> list[np.ndarray]:
+    """(chain, draw, ...) values of each tensor."""
+    parents = random_parents(model, tensors)
+    if missing := [rv.name for rv in parents if rv.name not in posterior]:
+        raise InputError(f"The trace has no draws of {name_some(missing)}, which the model has.")
+    draws = {rv: pt.tensor(dtype=rv.dtype, shape=posterior[rv.name].shape) for rv in parents}
+    outputs = vectorize_graph(list(tensors), draws)
+    function = pytensor.function(list(draws.values()), outputs, mode=_INTERPRETED)
+    values = function(*(posterior[rv.name].values for rv in parents))
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    return [
+        np.broadcast_to(value, shape + value.shape[value.ndim - tensor.ndim :])
+        for tensor, value in zip(tensors, values, strict=True)
+    ]
+
+
+def _without_added_axes(tensor: TensorVariable) -> TensorVariable:
+    op = tensor.owner and tensor.owner.op
+    return (
+        tensor.owner.inputs[0] if isinstance(op, DimShuffle) and op.is_left_expand_dims else tensor
+    )
+
+
+@dataclass(frozen=True)
+class Block:
+    """One observed `MultivariatePoisson` in a model."""
+
+    model: pm.Model
+    log_rate: TensorVariable
+    counts: TensorVariable
+
+    @cached_property
+    def inputs(self) -> dict[str, TensorVariable]:
+        names = ("mu", "cov", "label", "log_depth", "covariates", "effect")
+        return dict(zip(names, self.log_rate.owner.inputs[2:], strict=False))
+
+    @cached_property
+    def mu(self) -> TensorVariable:
+        return _without_added_axes(self.inputs["mu"])
+
+    @cached_property
+    def cov(self) -> TensorVariable:
+        return _without_added_axes(self.inputs["cov"])
+
+    @cached_property
+    def offset(self) -> TensorVariable:
+        return LogRateRV.offset(
+            *(self.inputs[name] for name in ("log_depth", "covariates", "effect"))
+        )
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        return evaluate([self.model.rvs_to_values[self.counts]])[0]
+
+    @cached_property
+    def shapes(self) -> tuple[int, int]:
+        """How many means there are, and how many covariances."""
+        shapes = pm.pytensorf.constant_fold(
+            [self.inputs["mu"].shape[0], self.inputs["cov"].shape[0]], raise_not_constant=False
+        )
+        n_means, n_covariances = evaluate([pt.as_tensor(size) for size in shapes])
+        return int(n_means), int(n_covariances)
+
+    @cached_property
+    def layout(self) -> Layout:
+        (label,) = evaluate([self.inputs["label"]])
+        n_classes = max(self.shapes)
+        if n_classes == 1:
+            label = np.zeros_like(label)
+        if not {*self.shapes} <= {1, n_classes} or not 0 <= label.min() <= label.max() < n_classes:
+            raise InputError(
+                f"There are {self.shapes[0]} means and {self.shapes[1]} covariances, but labels "
+                f"run from {label.min()} to {label.max()}."
+            )
+        return Layout(label, n_classes)
+
+    def _serves_only(self, rv: TensorVariable, user: TensorVariable, position: int) -> bool:
+        """Whether a free variable enters the density through one input of `user` alone."""
+        others = [
+            parent
+            for other in self.model.basic_RVs
+            for index, parent in enumerate(other.owner.inputs)
+            if not (other is user and index == position)
+        ]
+        used = random_parents(self.model, others + self.model.potentials)
+        return rv in self.model.free_RVs and rv not in used
+
+    @cached_property
+    def moves(self) -> Moves:
+        """The variables whose full conditionals are the ones that the kernels sample."""
+        transforms = self.model.rvs_to_transforms
+        log_rate = (
+            self._serves_only(self.log_rate, self.counts, 2)
+            and transforms[self.log_rate] is None
+            and not random_parents(self.model, [self.inputs["label"]])
+        )
+        if not log_rate:
+            return Moves(False, False, False)
+        mu = (
+            self._serves_only(self.mu, self.log_rate, 2)
+            and isinstance(self.mu.owner.op, NormalRV)
+            and transforms[self.mu] is None
+            and self.shapes[0] == max(self.shapes)
+        )
+        cov = (
+            self._serves_only(self.cov, self.log_rate, 3)
+            and isinstance(self.cov.owner.op, InverseWishartRV)
+            and isinstance(transforms[self.cov], CholeskyCovTransform | None)
+        )
+        return Moves(True, mu, cov)
+
+    @property
+    def movable(self) -> list[TensorVariable]:
+        return [
+            rv
+            for rv, fits in zip((self.log_rate, self.mu, self.cov), self.moves, strict=True)
+            if fits
+        ]
+
+    def hyperparameters(self) -> list[TensorVariable]:
+        """What `target` takes. Where a prior is not conjugate, placeholders that go unused."""
+        eta, nu = self.mu.owner.inputs[2:] if self.moves.mu else (0.0, 1.0)
+        kappa, scale = self.cov.owner.inputs[2:] if self.moves.cov else (0.0, 0.0)
+        return [pt.as_tensor(value) for value in (self.offset, eta, nu, kappa, scale)]
+
+    def target(self, hyperparameters: Sequence[np.ndarray]) -> Target:
+        offset, eta, nu, kappa, scale = hyperparameters
+        n_genes = self.observed.shape[1]
+        scale = np.broadcast_to(scale, (self.shapes[1], n_genes, n_genes))
+        return self.layout.target(
+            self.observed, offset, eta, np.square(nu, dtype=float), kappa, scale
+        )
+
+
+def blocks_of(model: pm.Model) -> list[Block]:
+    return [
+        Block(model, log_rate, counts)
+        for log_rate in model.free_RVs
+        if isinstance(log_rate.owner.op, LogRateRV)
+        for counts in model.observed_RVs
+        if f"{counts.name}_log_rate" == log_rate.name
+    ]

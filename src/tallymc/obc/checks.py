@@ -1,0 +1,101 @@
+"""Posterior predictive checks: do simulated training sets look like the real one?"""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.stats import iqr
+
+from tallymc.arrays import FloatArray
+from tallymc.errors import InputError, name_some
+from tallymc.obc.predictive import Predictive
+from tallymc.obc.trace import data_of
+
+# Takes one class's (sample, gene) counts over depth; returns a number for each gene, or just one.
+type Statistic = Callable[[FloatArray], FloatArray | float]
+
+_MOST_REPLICATED_COUNTS = 20_000_000
+_FEWEST_REPLICATES = 100
+
+
+def _correlation(values: FloatArray) -> FloatArray:
+    """Each gene's mean correlation with the others, on the log scale."""
+    if values.shape[-1] < 2:
+        raise InputError("The correlation check needs at least two genes.")
+    logged = np.log1p(values)
+    centred = logged - logged.mean(axis=-2, keepdims=True)
+    length = np.linalg.norm(centred, axis=-2, keepdims=True)
+    unit = np.divide(centred, length, out=np.zeros_like(centred), where=length > 1e-9)
+    others = unit.sum(axis=-1, keepdims=True) - unit
+    return (unit * others).sum(axis=-2) / (values.shape[-1] - 1)
+
+
+# These take any leading axes, so that all replicates go in one call.
+STATISTICS: dict[str, Callable[[FloatArray], FloatArray]] = {
+    "iqr": lambda values: iqr(values, axis=-2),
+    "mean": lambda values: values.mean(axis=-2),
+    "variance": lambda values: values.var(axis=-2),
+    "zeros": lambda values: (values == 0).mean(axis=-2),
+    "correlation": _correlation,
+}
+
+
+def replicate(idata: xr.DataTree, predictive: Predictive, rng: np.random.Generator) -> xr.Dataset:
+    """The `posterior_predictive` group: the training set simulated anew under each draw.
+
+    The log rates are drawn afresh; with a sample's own, any model would seem to fit. A large
+    training set is replicated under an even spread of the draws.
+    """
+    data, posterior = data_of(idata), idata["posterior"]
+    chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
+    affordable = max(_MOST_REPLICATED_COUNTS // data.counts.size, _FEWEST_REPLICATES)
+    kept = np.arange(0, length, -(-chains * length // affordable))
+    draws = (np.arange(chains)[:, None] * length + kept).ravel()
+    counts = np.empty((len(draws), *data.counts.shape), dtype=np.int64)
+    for label in range(len(data.labels)):
+        own = data.label_index == label
+        counts[:, own] = predictive.simulate(draws, label, data.rows(own), rng)
+    return xr.Dataset(
+        {
+            "counts": (
+                ("chain", "draw", "obs", "gene"),
+                counts.reshape(chains, -1, *data.counts.shape),
+            )
+        },
+        {"chain": np.arange(chains), "draw": kept, "obs": data.samples, "gene": data.genes},
+    )
+
+
+def check_fit(idata: xr.DataTree, statistic: str | Statistic, probability: float) -> pd.DataFrame:
+    """See `OptimalBayesianClassifier.check_fit`. The DataTree must hold the replicates."""
+    if not callable(statistic) and statistic not in STATISTICS:
+        raise InputError(
+            f"statistic must be a function or one of {name_some(STATISTICS)}, not {statistic!r}."
+        )
+    data = data_of(idata)
+    replicates = idata["posterior_predictive"]["counts"].values.reshape(-1, *data.counts.shape)
+    tables = {}
+    for index, label in enumerate(data.labels):
+        own = data.label_index == index
+        sets = np.concatenate([data.counts[None, own], replicates[:, own]]) / data.depth[own, None]
+        values = (
+            np.array([statistic(one) for one in sets])
+            if callable(statistic)
+            else STATISTICS[statistic](sets)
+        )
+        if values.shape[1:] not in ((), (len(data.genes),)):
+            raise InputError(
+                f"A statistic returns one number, or one for each gene, not {values.shape[1:]}."
+            )
+        genes = data.genes if values.ndim == 2 else ["all"]
+        observed, simulated = np.split(values.reshape(len(sets), -1), [1])
+        lower, upper = np.quantile(
+            simulated, [(1 - probability) / 2, (1 + probability) / 2], axis=0
+        )
+        # Counts tie often, so a tie counts half: the paper's mid-p value.
+        tied = np.isclose(simulated, observed, rtol=1e-9, atol=1e-12)
+        p_value = np.where(tied, 0.5, simulated > observed).mean(axis=0)
+        columns = {"observed": observed[0], "lower": lower, "upper": upper, "p_value": p_value}
+        tables[label] = pd.DataFrame(columns, index=genes)
+    return pd.concat(tables, names=["label", "gene"])

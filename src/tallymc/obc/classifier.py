@@ -1,0 +1,321 @@
+"""The optimal Bayesian classifier as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+import warnings
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from tallymc.arrays import FloatArray
+from tallymc.errors import ConvergenceWarning
+from tallymc.io.fits import write_fit
+from tallymc.mp.data import Samples, TrainingData
+from tallymc.mp.priors import MPPrior
+from tallymc.obc import checks, decision, error, trace
+from tallymc.obc.likelihood import log_likelihood
+from tallymc.obc.predictive import Predictive, predictive_of
+from tallymc.obc.rules import rule_of
+from tallymc.obc.settings import Settings, UnsavedPrior, from_json
+from tallymc.obc.tables import Schema, by_sample, samples_in_rows
+from tallymc.progress import progress
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_SAMPLES_PER_UPDATE = 500
+
+
+class _Views:
+    """What is derived from a trace on first use. It is not pickled, since it can be made again."""
+
+    def __init__(self, idata: xr.DataTree, model: pm.Model | None = None) -> None:
+        self.idata, self.model = idata, model
+
+    def __reduce__(self) -> tuple[type, tuple[xr.DataTree]]:
+        return type(self), (self.idata,)
+
+    @cached_property
+    def predictive(self) -> Predictive:
+        return predictive_of(self.idata)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return trace.schema_of(self.idata)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return trace.settings_of(self.idata).rng(purpose)
+
+
+class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
+    """The classifier with the least posterior expected error under a multivariate Poisson model.
+
+    Parameters
+    ----------
+    genes : "auto", "all", a number, or a list of names
+        The genes to model. A number chooses that many by their F statistic in the training data.
+    prior : "auto", "paper", "calibrated", an `MPPrior`, or a function
+        "auto" is learnt from all genes and scales to a whole transcriptome. The others give each
+        class a full covariance: with the paper's prior, one calibrated on the unused genes, your
+        own numbers, or a function in PyMC syntax that returns `(mu, cov)`.
+    class_prior : dictionary by class name, optional
+        The classes' shares of the population. Give it if the classes were sampled separately; by
+        default the shares are learnt from the training labels.
+    normalization : "upper_quartile", "median_ratio", "tmm", "total" or "none"
+        How sequencing depth is estimated. With "none", every depth is 1.
+    depth_column : optional
+        A column that holds each sample's depth, not its logarithm. It replaces `normalization`.
+    covariate_columns : list, optional
+        Columns, such as batch, that shift the log concentrations. Text and categorical columns
+        are factors; numeric ones have a linear effect.
+    sampler : "auto", "gibbs", "nuts", "nutpie" or "metropolis"
+        "auto" uses the compiled Gibbs step for all that it fits, and NUTS for the rest.
+    draws, chains : the posterior draws to keep from each chain, and the number of chains.
+    random_state : an integer, a `numpy.random.Generator`, or None for a fresh seed.
+
+    Attributes
+    ----------
+    classes_ : the labels, sorted; the order of all columns of results.
+    genes_ : the modelled genes.
+    class_prior_ : (class,) the class probabilities that decisions use.
+    converged_ : whether the chains agree; see `convergence_report`.
+    trace_ : the DataTree that holds the whole fit.
+    """
+
+    def __init__(
+        self,
+        genes: Any = "auto",
+        prior: Any = "auto",
+        *,
+        class_prior: Any = None,
+        normalization: str = "upper_quartile",
+        depth_column: str | int | None = None,
+        covariate_columns: Any = None,
+        sampler: str = "auto",
+        draws: int = 1000,
+        chains: int = 4,
+        random_state: int | np.random.Generator | None = 0,
+    ) -> None:
+        self.genes = genes
+        self.prior = prior
+        self.class_prior = class_prior
+        self.normalization = normalization
+        self.depth_column = depth_column
+        self.covariate_columns = covariate_columns
+        self.sampler = sampler
+        self.draws = draws
+        self.chains = chains
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # "Categorical" is how scikit-learn is told that only whole numbers will do.
+        tags.input_tags.categorical = tags.input_tags.positive_only = tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Sample the posterior.
+
+        Parameters
+        ----------
+        X : (sample, gene) raw counts, best as a DataFrame.
+        y : each sample's label. A Series is matched to the samples by name.
+        groups : each sample's patient or pair, to keep those together in internal folds.
+        """
+        from tallymc.obc.fitting import fit_trace
+
+        X = samples_in_rows(X, y)
+        settings, schema, table = self._read(X, y)
+        groups = None if groups is None else pd.factorize(by_sample(groups, X, "group"))[0]
+        model, idata = fit_trace(table, settings, settings.rng("fit"))
+        notes = X.attrs.get("notes", []) if isinstance(X, pd.DataFrame) else []
+        trace.record_training(idata, settings, schema, table, groups, notes)
+        return self._adopt(idata, model)._warn_unless_converged()
+
+    @classmethod
+    def from_trace(
+        cls, idata: xr.DataTree, model: pm.Model, X: Any, y: Any, **settings: Any
+    ) -> Self:
+        """A classifier from your own model, built on one `MultivariatePoisson`, and its draws.
+
+        Parameters
+        ----------
+        idata, model : the result of `pm.sample`, and the model that it sampled.
+        X, y : the training table and labels. The model's `label` counts the sorted labels from 0.
+        **settings : `genes`, if the model has only some of the table's; `normalization` or
+            `depth_column`, to say where its depths came from; `class_prior`.
+        """
+        from tallymc.mp.posterior import read_trace
+        from tallymc.obc.fitting import choose_genes, dense_trace
+
+        sizes = idata["posterior"].sizes
+        defaults = {"genes": "all", "draws": sizes["draw"], "chains": sizes["chain"]}
+        self = cls(prior=UnsavedPrior(model.name or "model"), **defaults | settings)
+        checked, schema, table = self._read(X, y)
+        data = choose_genes(table, checked.genes)
+        class_prior = decision.ClassPrior.of(
+            data, checked.class_prior, MPPrior().pseudo_counts(data.labels)
+        )
+        ours = dense_trace(data, class_prior, read_trace(model, data, idata))
+        trace.record_training(ours, checked, schema, table, None, [])
+        return self._adopt(ours, model)._warn_unless_converged()
+
+    @classmethod
+    def from_idata(cls, idata: xr.DataTree) -> Self:
+        """The fitted classifier that a `trace_` or an `idata_` came from."""
+        return cls(**vars(trace.settings_of(idata)))._adopt(idata, None)
+
+    def _read(self, X: Any, y: Any) -> tuple[Settings, Schema, TrainingData]:
+        settings = Settings.checked(self.get_params(deep=False))
+        return settings, *Schema.learn(
+            X, y, self.normalization, self.depth_column, self.covariate_columns
+        )
+
+    def _adopt(self, idata: xr.DataTree, model: pm.Model | None) -> Self:
+        self._views = _Views(idata, model)
+        data, columns = trace.data_of(idata), self._views.schema.columns
+        self.trace_ = idata
+        self.classes_, self.genes_ = data.labels, data.genes.tolist()
+        self.class_prior_ = trace.class_prior_of(idata).mean
+        self.converged_ = trace.verdict_of(idata).converged
+        self.n_features_in_ = len(columns)
+        vars(self).pop("feature_names_in_", None)
+        if columns.inferred_type == "string":
+            self.feature_names_in_ = columns.to_numpy(object)
+        return self
+
+    def _warn_unless_converged(self) -> Self:
+        if not self.converged_:
+            warnings.warn(self.convergence_report(), ConvergenceWarning, stacklevel=3)
+        return self
+
+    @property
+    def _fit(self) -> _Views:
+        check_is_fitted(self)
+        return self._views
+
+    @property
+    def model_(self) -> pm.Model:
+        """The PyMC model."""
+        if self._fit.model is None:
+            from tallymc.obc.fitting import rebuild_model
+
+            self._fit.model = rebuild_model(self.trace_, self.prior)
+        return self._fit.model
+
+    @property
+    def prior_(self) -> MPPrior:
+        """The prior's numbers, as calibrated or given. Other kinds of prior have none."""
+        prior = from_json(self._fit.idata.attrs.get("prior", "{}")).get("prior")
+        if not isinstance(prior, MPPrior):
+            raise AttributeError("This fit's prior is not an MPPrior.")
+        return prior
+
+    @property
+    def idata_(self) -> xr.DataTree:
+        """`trace_`, completed on first use with the groups for ArviZ's LOO, checks and plots."""
+        fit = self._fit
+        self._add_replicates()
+        if "log_likelihood" not in fit.idata:
+            fit.idata["log_likelihood"] = log_likelihood(fit.idata, fit.predictive)
+        if fit.model is not None or not isinstance(self.prior, UnsavedPrior):
+            self._add_log_prior()
+        return fit.idata
+
+    def _add_replicates(self) -> None:
+        fit = self._fit
+        if "posterior_predictive" not in fit.idata:
+            replicates = checks.replicate(fit.idata, fit.predictive, fit.rng("replicates"))
+            fit.idata["posterior_predictive"] = replicates
+
+    def _add_log_prior(self) -> None:
+        if "log_prior" not in self.trace_:
+            from tallymc.mp.posterior import log_prior
+
+            self.trace_["log_prior"] = log_prior(self.model_, self.trace_["posterior"].to_dataset())
+
+    def convergence_report(self) -> str:
+        """R-hat and effective sample size in words, with what to do if they are poor."""
+        return str(trace.verdict_of(self._fit.idata))
+
+    def _samples(self, X: Any) -> Samples:
+        return self._fit.schema.samples(X, np.array(self.genes_, dtype=object))
+
+    def class_log_density(self, X: Any) -> FloatArray:
+        """(sample, class) log p(x | class, training data), the effective densities."""
+        samples, parts = self._samples(X), []
+        with progress("Classifying", len(samples)) as advance:
+            for start in range(0, len(samples), _SAMPLES_PER_UPDATE):
+                rows = samples.rows(slice(start, start + _SAMPLES_PER_UPDATE))
+                parts.append(self._fit.predictive.log_density(rows))
+                advance(len(rows))
+        return np.concatenate(parts)
+
+    def predict_proba(self, X: Any) -> FloatArray:
+        """(sample, class) probabilities. Each sample is treated as new, even a training one."""
+        return decision.class_probabilities(self.class_log_density(X), self.class_prior_)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """(sample,) the most probable class."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def conditional_error(self, X: Any) -> FloatArray:
+        """(sample,) the chance that each call of `predict` is wrong."""
+        return decision.conditional_error(self.predict_proba(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of correct calls, with labels matched to samples by name."""
+        weights = None if sample_weight is None else by_sample(sample_weight, X, "weight")
+        return float(np.average(self.predict(X) == by_sample(y, X, "label"), weights=weights))
+
+    def error_estimate(
+        self, classifier: Any = None, *, draws: int = error.DRAWS
+    ) -> error.ErrorEstimate:
+        """The posterior of the error rate on new samples.
+
+        Parameters
+        ----------
+        classifier : optional
+            Any classifier fitted on the raw counts of `genes_`, to be judged in place of this one.
+        draws : how many posterior draws to simulate from; more reduce `mcse`.
+        """
+        fit = self._fit
+        if classifier is None or classifier is self:
+            rule = error.optimal_rule(fit.predictive, self.class_prior_)
+        else:
+            rule = rule_of(classifier, trace.data_of(fit.idata))
+        return error.posterior_error(fit.idata, fit.predictive, rule, fit.rng("error"), draws)
+
+    def check_fit(
+        self, statistic: str | checks.Statistic = "iqr", probability: float = 0.95
+    ) -> pd.DataFrame:
+        """Compare a statistic of the training counts with its posterior predictive distribution.
+
+        Parameters
+        ----------
+        statistic : "iqr", "mean", "variance", "zeros", "correlation", or a function
+            A function gets one class's (sample, gene) counts divided by depth, and returns a
+            number for each gene, or a single number.
+        probability : the mass between `lower` and `upper`.
+
+        Returns
+        -------
+        `observed`, `lower`, `upper` and the mid-`p_value`, by label and gene. A p-value near 0
+        or 1 marks a misfit.
+        """
+        self._add_replicates()
+        return checks.check_fit(self.trace_, statistic, probability)
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the whole fit, training counts included, to a netCDF file for `tallymc.load`."""
+        if callable(self.prior) and self._fit.model is not None:
+            self._add_log_prior()  # It cannot be computed later, without the prior's code.
+        write_fit(self._fit.idata, path, overwrite=overwrite)

@@ -1,0 +1,95 @@
+"""The predictive distribution of a fit with a full covariance matrix."""
+
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.mp.counts import LARGEST_COUNT
+from tallymc.mp.data import Samples
+from tallymc.obc.mixture import NORMAL_DOF, Components, LatentMixture
+
+FAMILY = "dense"
+# With more genes a few draws dominate the average, and its noise exceeds the error of pooling them.
+MOST_MIXTURE_GENES = 12
+_MOST_COMPONENTS = 4096
+
+
+def _normal_components(posterior: xr.Dataset, label: int) -> Components:
+    """One class's latent distribution under each draw."""
+
+    def draws(name: str) -> FloatArray:
+        values = posterior[name].isel(label=label, missing_dims="ignore").values
+        return values.reshape(-1, *values.shape[2:])
+
+    mu, cov = draws("mu"), draws("cov")
+    if "log_depth_sd" in posterior:
+        # An error in depth moves all of a sample's genes together.
+        cov = cov + draws("log_depth_sd")[:, None, None] ** 2
+    effect = draws("effect") if "effect" in posterior else np.zeros((len(mu), 0, mu.shape[1]))
+    return Components(mu, cov, np.full(len(mu), NORMAL_DOF), effect)
+
+
+def predictive_group(
+    posterior: xr.Dataset, conditional: tuple[FloatArray, FloatArray] | None
+) -> xr.Dataset:
+    """The mixture that a new sample's log concentrations follow, for each class.
+
+    Where the covariance is an inverse Wishart given the rest of a draw, it is integrated out.
+    That makes each component a Student-t and removes most of the Monte Carlo noise.
+    """
+    by_class = []
+    for label in range(posterior.sizes["label"]):
+        components = _normal_components(posterior, label)
+        size, genes = components.location.shape
+        if conditional is not None:
+            dof, scale = (array[:, :, min(label, array.shape[2] - 1)] for array in conditional)
+            dof = dof.ravel() - genes + 1
+            scale = scale.reshape(size, genes, genes) / dof[:, None, None]
+            components = components._replace(scale=scale, dof=dof)
+        # Shuffled, because a density may be settled by the first few hundred.
+        order = np.random.default_rng(0).permutation(size)[:_MOST_COMPONENTS]
+        by_class.append(
+            components.pooled() if genes > MOST_MIXTURE_GENES else components.take(order)
+        )
+    location, scale, dof, effect = map(np.array, zip(*by_class, strict=True))
+    first = ("label", "component")
+    return xr.Dataset(
+        {
+            "location": ((*first, "gene"), location),
+            "scale": ((*first, "gene", "gene_other"), scale),
+            "dof": (first, dof),
+            "effect": ((*first, "covariate", "gene"), effect),
+        },
+        attrs={"family": FAMILY},
+    )
+
+
+class DensePredictive:
+    """See `Predictive`."""
+
+    def __init__(self, idata: xr.DataTree) -> None:
+        self._posterior, group = idata["posterior"].to_dataset(), idata["predictive"]
+        arrays = [group[name].values for name in Components._fields]
+        self._mixtures = [LatentMixture(Components(*parts)) for parts in zip(*arrays, strict=True)]
+
+    @cached_property
+    def _draws(self) -> list[Components]:
+        return [_normal_components(self._posterior, label) for label in range(len(self._mixtures))]
+
+    def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
+        return np.column_stack([mix.log_density(samples, rough=rough) for mix in self._mixtures])
+
+    def draw_log_density(self, samples: Samples, label: int) -> FloatArray:
+        return LatentMixture(self._draws[label]).component_log_density(samples)
+
+    def simulate(
+        self, draws: IntArray, label: int, like: Samples, rng: np.random.Generator
+    ) -> IntArray:
+        mu, cov, _, effect = self._draws[label].take(draws)
+        noise = (
+            rng.standard_normal((len(draws), len(like), mu.shape[1])) @ np.linalg.cholesky(cov).mT
+        )
+        log_rate = mu[:, None] + noise + like.covariates @ effect + np.log(like.depth)[:, None]
+        return rng.poisson(np.exp(np.minimum(log_rate, np.log(LARGEST_COUNT))))

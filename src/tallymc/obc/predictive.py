@@ -1,0 +1,37 @@
+"""What prediction, error estimates, checks and comparisons need from a fit, whatever its model."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import xarray as xr
+
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.errors import InputError
+from tallymc.mp.data import Samples
+from tallymc.obc import dense
+
+
+class Predictive(Protocol):
+    """Samples are on the fit's genes. Draws are numbered through the chains, one after another."""
+
+    def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
+        """(sample, class) log p(x | y, training data). `rough` allows a quick approximation."""
+
+    def draw_log_density(self, samples: Samples, label: int) -> FloatArray:
+        """(draw, sample) log p(x | one class's parameters), with the log rates integrated out."""
+
+    def simulate(
+        self, draws: IntArray, label: int, like: Samples, rng: np.random.Generator
+    ) -> IntArray:
+        """(draw, sample, gene) new counts of one class, at the depths and covariates of `like`."""
+
+
+_FAMILIES: dict[str, Callable[[xr.DataTree], Predictive]] = {dense.FAMILY: dense.DensePredictive}
+
+
+def predictive_of(idata: xr.DataTree) -> Predictive:
+    family = idata["predictive"].attrs["family"]
+    if family not in _FAMILIES:
+        raise InputError(f"This tallymc cannot predict from a {family!r} fit. Upgrade it.")
+    return _FAMILIES[family](idata)

@@ -1,0 +1,125 @@
+"""The classifier's settings: checked once, and written as JSON text."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tallymc.errors import InputError, name_some
+from tallymc.mp.depth import NORMALIZATIONS
+from tallymc.mp.priors import MPPrior
+
+PRIORS = ("auto", "paper", "calibrated")
+SAMPLERS = ("auto", "gibbs", "nuts", "nutpie", "metropolis")
+
+
+@dataclass(frozen=True)
+class UnsavedPrior:
+    """Stands for a prior written in PyMC syntax, whose code a saved fit does not hold."""
+
+    name: str
+
+    def __call__(self, data: object) -> None:
+        raise InputError(
+            f"This needs the code of the prior {self.name!r}, which a fit does not hold. "
+            "Pass the function again with set_params(prior=...)."
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The parameters of `OptimalBayesianClassifier`, with `random_state` settled as an integer."""
+
+    genes: Any
+    prior: Any
+    class_prior: Any
+    normalization: str
+    depth_column: Any
+    covariate_columns: Any
+    sampler: str
+    draws: int
+    chains: int
+    random_state: Any
+
+    @classmethod
+    def checked(cls, parameters: Mapping[str, Any]) -> "Settings":
+        settings = cls(**parameters)
+        _one_of("normalization", settings.normalization, NORMALIZATIONS)
+        _one_of("sampler", settings.sampler, SAMPLERS)
+        if not (callable(settings.prior) or isinstance(settings.prior, MPPrior)):
+            _one_of("prior", settings.prior, PRIORS, ", an MPPrior or a function")
+        if isinstance(settings.genes, Integral):
+            _positive("genes", settings.genes)
+        elif np.ndim(settings.genes) == 0:
+            _one_of("genes", settings.genes, ("auto", "all"), ", a number or a list of names")
+        _positive("draws", settings.draws)
+        _positive("chains", settings.chains)
+        if isinstance(settings.random_state, Integral):
+            return settings
+        seed = np.random.default_rng(settings.random_state).integers(2**32)
+        return replace(settings, random_state=int(seed))
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream of its own for each purpose, so that no result depends on what ran before it."""
+        return np.random.default_rng([self.random_state, *purpose.encode()])
+
+    def to_json(self) -> str:
+        return to_json(vars(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Settings":
+        return cls(**from_json(text))
+
+
+def _one_of(name: str, value: Any, allowed: tuple[str, ...], others: str = "") -> None:
+    if not isinstance(value, str) or value not in allowed:
+        raise InputError(f"{name} must be one of {name_some(allowed, 9)}{others}, not {value!r}.")
+
+
+def _positive(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number from 1, not {value!r}.")
+
+
+def to_json(values: Mapping[str, Any]) -> str:
+    return json.dumps({name: _encode(value) for name, value in values.items()})
+
+
+def from_json(text: str) -> dict[str, Any]:
+    return {name: _decode(value) for name, value in json.loads(text).items()}
+
+
+def _encode(value: Any) -> Any:
+    match value:
+        case MPPrior():
+            return {"MPPrior": {f.name: _encode(getattr(value, f.name)) for f in fields(value)}}
+        case pd.Series():
+            return {"Series": {"data": value.tolist(), "index": value.index.tolist()}}
+        case pd.DataFrame():
+            return {"DataFrame": value.to_dict("split")}
+        case Mapping():  # As pairs, because JSON would turn integer labels into text.
+            return {"by_class": [[_encode(key), _encode(item)] for key, item in value.items()]}
+        case UnsavedPrior():
+            return {"function": value.name}
+        case _ if callable(value):
+            return {"function": getattr(value, "__name__", type(value).__name__)}
+    return np.asarray(value).tolist()
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case {"MPPrior": items}:
+            return MPPrior(**{name: _decode(item) for name, item in items.items()})
+        case {"Series": items}:
+            return pd.Series(items["data"], items["index"])
+        case {"DataFrame": items}:
+            return pd.DataFrame(items["data"], items["index"], items["columns"])
+        case {"by_class": pairs}:
+            return {key: _decode(item) for key, item in pairs}
+        case {"function": name}:
+            return UnsavedPrior(name)
+    return value

@@ -1,0 +1,126 @@
+"""The layout of a classifier's DataTree: writing its groups, and reading them back."""
+
+import json
+from dataclasses import asdict
+from importlib.metadata import version
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tallymc.io.fits import stamp
+from tallymc.mp.covariates import Covariates
+from tallymc.mp.data import TrainingData
+from tallymc.mp.depth import DepthRule
+from tallymc.mp.diagnostics import Convergence
+from tallymc.obc.decision import ClassPrior
+from tallymc.obc.settings import Settings
+from tallymc.obc.tables import Schema
+
+
+def assemble(
+    data: TrainingData, class_prior: ClassPrior, verdict: Convergence, **groups: xr.Dataset
+) -> xr.DataTree:
+    """A trace that can predict. `groups` hold at least `posterior` and `predictive`."""
+    observed = xr.Dataset(
+        {"counts": (("obs", "gene"), data.counts)}, {"obs": data.samples, "gene": data.genes}
+    )
+    constant = xr.Dataset(
+        {
+            "label_index": ("obs", data.label_index),
+            "depth": ("obs", data.depth),
+            "covariates": (("obs", "covariate"), data.covariates),
+            "class_prior": ("label", class_prior.mean),
+            "class_concentration": class_prior.concentration,
+        },
+        {"obs": data.samples, "label": data.labels, "covariate": data.covariate_names.astype(str)},
+    )
+    idata = xr.DataTree.from_dict(groups | {"observed_data": observed, "constant_data": constant})
+    idata.attrs["convergence"] = json.dumps(asdict(verdict))
+    return idata
+
+
+def record_training(
+    idata: xr.DataTree,
+    settings: Settings,
+    schema: Schema,
+    table: TrainingData,
+    groups: np.ndarray | None,
+    notes: list[str],
+) -> None:
+    """Add what is needed to read new tables, to fit again in folds, and to be saved."""
+    rule = schema.depth_rule
+    compact = table.counts.astype(np.min_scalar_type(table.counts.max()))
+    training = xr.Dataset(
+        {"counts": (("obs", "table_gene"), compact)},
+        {"table_gene": table.genes, "column": schema.columns.to_numpy()},
+        {"covariates": json.dumps(schema.covariates.terms)},
+    )
+    if rule is not None:
+        training["depth_reference"] = ("table_gene", rule.reference)
+        training["depth_unit"] = rule.unit
+    if groups is not None:
+        training["group"] = ("obs", groups)
+    idata["training"] = training
+    stamp(idata, "classifier")
+    idata.attrs.update(
+        settings=settings.to_json(), notes=json.dumps(notes), tallymc_version=version("tallymc")
+    )
+
+
+def _names(idata: xr.DataTree, path: str) -> np.ndarray:
+    values = idata[path].values
+    return values.astype(object) if values.dtype.kind in "UT" else values
+
+
+def settings_of(idata: xr.DataTree) -> Settings:
+    return Settings.from_json(idata.attrs["settings"])
+
+
+def verdict_of(idata: xr.DataTree) -> Convergence:
+    return Convergence(**json.loads(idata.attrs["convergence"]))
+
+
+def class_prior_of(idata: xr.DataTree) -> ClassPrior:
+    constant = idata["constant_data"]
+    return ClassPrior(constant["class_prior"].values, constant["class_concentration"].item())
+
+
+def n_draws_of(idata: xr.DataTree) -> int:
+    return idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
+
+
+def data_of(idata: xr.DataTree, *, all_genes: bool = False) -> TrainingData:
+    """The training data, on the modelled genes or on all those of the table."""
+    group, gene = ("training", "table_gene") if all_genes else ("observed_data", "gene")
+    constant = idata["constant_data"]
+    return TrainingData(
+        counts=idata[group]["counts"].values.astype(np.int64, copy=False),
+        depth=constant["depth"].values,
+        covariates=constant["covariates"].values,
+        label_index=constant["label_index"].values,
+        labels=_names(idata, "constant_data/label"),
+        genes=_names(idata, f"{group}/{gene}"),
+        samples=_names(idata, "constant_data/obs"),
+        covariate_names=_names(idata, "constant_data/covariate"),
+    )
+
+
+def groups_of(idata: xr.DataTree) -> np.ndarray | None:
+    """(sample,) integers that are equal for samples which folds must keep together."""
+    return idata["training"]["group"].values if "group" in idata["training"] else None
+
+
+def schema_of(idata: xr.DataTree) -> Schema:
+    training, settings = idata["training"], settings_of(idata)
+    rule = None
+    if "depth_reference" in training:
+        reference, unit = training["depth_reference"].values, training["depth_unit"].item()
+        rule = DepthRule(settings.normalization, reference, unit)
+    return Schema(
+        columns=pd.Index(_names(idata, "training/column")),
+        genes=pd.Index(_names(idata, "training/table_gene")),
+        depth_column=settings.depth_column,
+        depth_rule=rule,
+        covariates=Covariates(json.loads(training.attrs["covariates"])),
+    )
