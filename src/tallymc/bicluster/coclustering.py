@@ -1,0 +1,92 @@
+"""Co-clustering probabilities, and the partitions that summarise them best."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.special import xlogy
+
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.bicluster.kernels.mismatches import mismatch_rates
+from tallymc.bicluster.partitions import largest_first, overlap
+from tallymc.errors import InputError
+
+type Loss = Literal["binder", "vi"]
+
+MOST_DRAWS = 30_000
+# Up to a constant, either loss between two partitions is the sum of f over the sizes of their
+# clusters, less twice its sum over the sizes of the clusters' intersections.
+SIZE_FUNCTIONS: dict[str, Callable[[FloatArray], FloatArray]] = {
+    "binder": np.square,
+    "vi": lambda size: xlogy(size, size),
+}
+
+
+def coclustering(partitions: IntArray) -> FloatArray:
+    """(row, row) share of the (draw, row) partitions that put two rows together."""
+    partitions = partitions[:: -(-len(partitions) // MOST_DRAWS)]
+    history, group = _group_rows(partitions)
+    rates = np.empty((len(history), len(history)), np.float32)
+    mismatch_rates(history, history, rates)
+    return (1 - rates)[np.ix_(group, group)]
+
+
+def least_loss(
+    partitions: IntArray, weights: FloatArray, starts: list[IntArray], loss: Loss
+) -> IntArray:
+    """The partition of least expected loss that local moves reach from any of the starts.
+
+    Parameters
+    ----------
+    partitions : (draw, row)
+    weights : (draw,) summing to one.
+    """
+    if loss not in SIZE_FUNCTIONS:
+        raise InputError(f"loss must be 'binder' or 'vi', not {loss!r}.")
+    f = SIZE_FUNCTIONS[loss]
+
+    def expected_loss(labels: IntArray) -> float:
+        shared = [f(overlap(labels, partition)).sum() for partition in partitions]
+        return float(f(np.bincount(labels)).sum() - 2 * weights @ shared)
+
+    history, group = _group_rows(partitions)
+    first_rows, group_size = np.unique(group, return_index=True)[1], np.bincount(group)
+    ends = [_descend(history, group_size, weights, start[first_rows], f)[group] for start in starts]
+    return min(map(largest_first, ends), key=expected_loss)
+
+
+def _group_rows(partitions: IntArray) -> tuple[IntArray, IntArray]:
+    """(group, draw) labels of the groups of rows that never part, and each row's group."""
+    history = np.ascontiguousarray(partitions.T)
+    group = pd.factorize(np.array([row.tobytes() for row in history], object))[0]
+    return history[np.unique(group, return_index=True)[1]], group
+
+
+def _descend(
+    history: IntArray,
+    group_size: IntArray,
+    weights: FloatArray,
+    labels: IntArray,
+    f: Callable[[FloatArray], FloatArray],
+) -> IntArray:
+    """Move each group of rows to its best cluster, until none moves."""
+    labels, draws = labels.astype(int), np.arange(len(weights))
+    n_slots = max(int(history.max()), labels.max()) + 3
+    size = np.bincount(labels, group_size, n_slots)
+    shared = np.zeros((len(draws), n_slots, n_slots))
+    np.add.at(shared, (draws, history, labels[:, None]), group_size[:, None])
+    moved = True
+    while moved:
+        moved = False
+        for group, (clusters, n_rows) in enumerate(zip(history, group_size, strict=True)):
+            own = labels[group]
+            size[own] -= n_rows
+            shared[draws, clusters, own] -= n_rows
+            met = shared[draws, clusters]
+            cost = f(size + n_rows) - f(size) - 2 * weights @ (f(met + n_rows) - f(met))
+            if cost.min() < cost[own] - 1e-9 * n_rows * len(history):
+                labels[group], moved = cost.argmin(), True
+            size[labels[group]] += n_rows
+            shared[draws, clusters, labels[group]] += n_rows
+    return labels

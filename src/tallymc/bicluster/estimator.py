@@ -1,0 +1,226 @@
+"""The scikit-learn front of the bi-clustering model."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import xarray as xr
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from tallymc.arrays import IntArray
+from tallymc.bicluster.encoding import encode
+from tallymc.bicluster.fitting import fit_by_kernels
+from tallymc.bicluster.likelihood import Likelihood, MissingRule, NoiseRule
+from tallymc.bicluster.partitions import as_partition, check_ewens_pitman, ewens_pitman
+from tallymc.bicluster.posterior import Posterior, as_json, hyperparameters
+from tallymc.bicluster.results import Results
+from tallymc.bicluster.statuses import Status, default_statuses
+from tallymc.errors import ConvergenceWarning, InputError
+from tallymc.io.fits import write_fit
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+class BiClustering(Results, ClusterMixin, BaseEstimator):
+    """Bayesian bi-clustering: groups of rows, and the values that define them.
+
+    `missing="absent", column_weight=1, noise="per_cluster"` is the model of Kpax3 exactly.
+
+    Parameters
+    ----------
+    missing : "marginalize" leaves a missing cell out. "absent" counts it as having none of its
+        site's values, which groups rows by their coverage.
+    column_weight : the power of each column's likelihood. Rows that differ at a site differ in two
+        of its columns, so one half counts the difference once.
+    noise : whether a noise column has one rate for all rows, "shared", or one "per_cluster".
+    discount, concentration : of the Ewens-Pitman prior on the partition.
+    statuses : the classes of columns, as `Status` objects; by default noise, weak and strong.
+    prior : a function in PyMC syntax. It gets `data`, with `rows`, `sites`, `columns` and
+        `statuses`, and returns the partition variable, or that and gamma.
+    start : a partition from which the first chain and the search start.
+    draws : draws to keep from each chain. With 0, only the best partition is searched for.
+    chains : chains, which start far apart and run until they agree.
+    max_sweeps : the most sweeps that a chain may make. By default it depends on the table's size,
+        and comes to about 40 CPU seconds a chain.
+    threads : chains to run at once; by default one for each core. It does not change the result.
+    random_state : an integer, a Generator or None.
+
+    Attributes
+    ----------
+    labels_ : (row,) the best partition found. Clusters are numbered from 0, largest first.
+    n_clusters_ : its number of clusters.
+    converged_ : whether the chains agree. `convergence_report()` says more.
+    idata_ : the whole fit as a DataTree, for ArviZ.
+    model_ : the PyMC model.
+    """
+
+    def __init__(
+        self,
+        missing: MissingRule = "marginalize",
+        column_weight: float = 0.5,
+        noise: NoiseRule = "shared",
+        *,
+        discount: float = 0.5,
+        concentration: float = -0.25,
+        statuses: Sequence[Status] | None = None,
+        prior: Callable[..., Any] | None = None,
+        start: Any = None,
+        draws: int = 500,
+        chains: int = 4,
+        max_sweeps: int | None = None,
+        threads: int | None = None,
+        random_state: int | np.random.Generator | None = None,
+    ) -> None:
+        self.missing = missing
+        self.column_weight = column_weight
+        self.noise = noise
+        self.discount = discount
+        self.concentration = concentration
+        self.statuses = statuses
+        self.prior = prior
+        self.start = start
+        self.draws = draws
+        self.chains = chains
+        self.max_sweeps = max_sweeps
+        self.threads = threads
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Cluster the rows of X, a DataFrame or 2-D array of categories with NA where missing."""
+        self._check_settings()
+        statuses = default_statuses() if self.statuses is None else self.statuses
+        likelihood = Likelihood(encode(X), self.missing, self.column_weight, self.noise, statuses)
+        if not likelihood.shape[1]:
+            raise InputError(
+                "No site has two different values, so there is nothing to cluster by: the table "
+                + ("has only one row." if likelihood.shape[0] == 1 else "has only equal rows.")
+            )
+        start = None if self.start is None else as_partition(self.start, likelihood.encoding.rows)
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = int(np.random.default_rng(seed).integers(2**32))
+        run: dict[str, Any] = {"start": start, "draws": self.draws, "chains": self.chains}
+        run |= {"max_sweeps": self.max_sweeps, "rng": np.random.default_rng(seed)}
+
+        model = None
+        if self.prior is None:
+            threads = self.threads or os.cpu_count() or 1
+            idata = fit_by_kernels(
+                likelihood, self.discount, self.concentration, threads=threads, **run
+            )
+        else:
+            from tallymc.bicluster.model import build_model
+            from tallymc.bicluster.traces import fit_by_pymc
+
+            model = build_model(likelihood, self.discount, self.concentration, self.prior)
+            idata = fit_by_pymc(model, self.discount, self.concentration, **run)
+        return self._finish(idata, model, random_state=seed, start=start)
+
+    @classmethod
+    def from_trace(cls, idata: xr.DataTree, model: pm.Model | None = None) -> Self:
+        """The fit in what `pm.sample` returned for your own model with a `BiClusterLikelihood`.
+
+        Inside the model's `with` block, `model` can be left out.
+        """
+        import pymc as pm
+
+        from tallymc.bicluster.traces import adopt_trace
+
+        model, estimator = pm.modelcontext(model), cls()
+        idata = adopt_trace(idata, model, estimator.discount, estimator.concentration)
+        sizes, settings = idata["posterior"].sizes, json.loads(idata.attrs["likelihood"])
+        settings["statuses"] = Posterior(idata).likelihood.statuses
+        estimator.set_params(draws=sizes["draw"], chains=sizes["chain"], **settings)
+        return estimator._finish(idata, model, prior="a PyMC model")
+
+    @classmethod
+    def from_idata(cls, idata: xr.DataTree) -> Self:
+        """The fit whose `idata_` this is. A function given as `prior` is not restored."""
+        settings = json.loads(idata.attrs["settings"]) | {"prior": None}
+        estimator = cls(**settings)._keep(idata, None)
+        if settings["statuses"] is not None:
+            estimator.statuses = estimator._posterior.likelihood.statuses
+        return estimator
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the whole fit to one netCDF file, which `tallymc.load` reads."""
+        check_is_fitted(self)
+        write_fit(self.idata_, path, overwrite=overwrite)
+
+    @property
+    def model_(self) -> pm.Model:
+        likelihood, settings = self._posterior.likelihood, json.loads(self.idata_.attrs["settings"])
+        if self._model is None:
+            if settings["prior"] and self.prior is None:
+                raise InputError(
+                    f"This fit's prior was {settings['prior']}, and a saved fit holds no code. "
+                    "Give the function again with set_params(prior=...)."
+                )
+            from tallymc.bicluster.model import build_model
+
+            prior = self.prior if settings["prior"] else None
+            self._model = build_model(
+                likelihood, settings["discount"], settings["concentration"], prior
+            )
+        return self._model
+
+    def log_posterior(self, labels: Any) -> float:
+        """log p(R) + log p(X | R) of any partition of the rows.
+
+        Hyperparameters that have priors are held at their posterior means.
+        """
+        likelihood = self._posterior.likelihood
+        labels = as_partition(labels, likelihood.encoding.rows)
+        stored = self.idata_["hyperparameters"].to_dataset()
+        means = stored.mean([dim for dim in ("chain", "draw") if dim in stored.dims])
+        gamma, discount, concentration = hyperparameters(means, likelihood)
+        if stored.attrs.get("partition_prior") == "custom":
+            from tallymc.bicluster.traces import log_prior_at_means
+
+            log_prior = log_prior_at_means(self.model_, self.idata_, labels)
+        else:
+            log_prior = ewens_pitman(len(labels), discount, concentration).log_probability(labels)
+        return log_prior + likelihood.log_likelihood(labels, gamma)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A PyMC model cannot be pickled, and scikit-learn's tools pickle estimators.
+        return super().__getstate__() | {"_model": None}
+
+    def _check_settings(self) -> None:
+        check_ewens_pitman(self.discount, self.concentration)
+        least = {"draws": 0, "chains": 1, "max_sweeps": 1, "threads": 1, "random_state": 0}
+        for name, limit in least.items():
+            value = getattr(self, name)
+            optional = value is None and name not in ("draws", "chains")
+            if optional or (name == "random_state" and isinstance(value, np.random.Generator)):
+                continue
+            if not isinstance(value, Integral) or value < limit:
+                raise InputError(f"{name} must be a whole number from {limit} up, not {value!r}.")
+        if self.prior is not None and not callable(self.prior):
+            raise InputError(f"prior must be a function in PyMC syntax, not {self.prior!r}.")
+
+    def _finish(self, idata: xr.DataTree, model: pm.Model | None, **resolved: Any) -> Self:
+        names = {
+            "prior": self.prior and getattr(self.prior, "__name__", "a function"),
+            "statuses": self.statuses and [status.name for status in self.statuses],
+        }
+        idata.attrs["settings"] = as_json(**self.get_params(deep=False) | names | resolved)
+        self._keep(idata, model)
+        if not self.converged_ and self.draws:
+            warnings.warn(self.convergence_report(), ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _keep(self, idata: xr.DataTree, model: pm.Model | None) -> Self:
+        self.idata_, self._model, self._view, self._classes = idata, model, Posterior(idata), None
+        self.labels_: IntArray = self._view.labels
+        self.n_clusters_ = int(self.labels_.max()) + 1
+        self.converged_ = bool(idata.attrs["converged"])
+        return self

@@ -1,0 +1,107 @@
+"""The DataTree of a bi-clustering: what is stored in it, and a view of it for the summaries."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.bicluster.encoding import Encoding
+from tallymc.bicluster.likelihood import Likelihood
+from tallymc.bicluster.statuses import statuses_as_lists, statuses_from_lists
+
+# Summaries average over as many draws as fit in about this time, within these limits.
+SUMMARY_SECONDS = 1.5
+FEWEST_DRAWS, MOST_DRAWS = 12, 2_000
+
+
+class Draw(NamedTuple):
+    """One partition, its share of the posterior, and the hyperparameters that go with it."""
+
+    labels: IntArray
+    weight: float
+    gamma: FloatArray
+    discount: float
+    concentration: float
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A fit's DataTree, read back as the model and its draws."""
+
+    idata: xr.DataTree
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        table = self.idata["observed_data"]["table"]
+        names = (pd.Index(labels.to_numpy().tolist()) for labels in (table["row"], table["site"]))
+        values = pd.Index(json.loads(table.attrs["values"]), dtype=str)
+        settings = json.loads(self.idata.attrs["likelihood"])
+        settings["statuses"] = statuses_from_lists(settings["statuses"])
+        return Likelihood(Encoding(table.to_numpy(), *names, values), **settings)
+
+    @property
+    def partitions(self) -> IntArray:
+        """(chain, draw, row)"""
+        return self.idata["posterior"]["partition"].to_numpy()
+
+    @property
+    def labels(self) -> IntArray:
+        """(row,) the best partition."""
+        return self.idata["estimate"]["labels"].to_numpy()
+
+    def draws(self, effort: float = 1) -> Iterator[Draw]:
+        """Evenly spaced draws, equal ones merged. `effort` is the work on each, against a score's."""
+        (n, m), k = self.likelihood.shape, int(self.labels.max()) + 1
+        seconds = effort * (4e-4 + m * (2e-9 * n + 1e-7 * k))
+        most = int(np.clip(SUMMARY_SECONDS / seconds, FEWEST_DRAWS, MOST_DRAWS))
+        parameters = self.idata["hyperparameters"].to_dataset()
+        n_chains, n_draws, _ = self.partitions.shape
+        partitions = self.partitions.reshape(-1, n)
+        keys = np.arange(len(partitions))
+        if "draw" not in parameters.dims:
+            keys = pd.factorize(np.array([labels.tobytes() for labels in partitions], object))[0]
+        chosen = np.arange(len(keys))
+        if keys.max() >= most:
+            chosen = np.linspace(0, len(keys) - 1, most).astype(int)
+        _, first, repeats = np.unique(keys[chosen], return_index=True, return_counts=True)
+        for index, weight in zip(chosen[first], repeats / len(chosen), strict=True):
+            chain, draw = np.unravel_index(index, (n_chains, n_draws))
+            here = parameters.isel(chain=chain, draw=draw, missing_dims="ignore")
+            yield Draw(partitions[index], weight, *hyperparameters(here, self.likelihood))
+
+
+def hyperparameters(stored: xr.Dataset, likelihood: Likelihood) -> tuple[FloatArray, float, float]:
+    """Gamma (status, column or 1), discount and concentration, from one draw or their mean."""
+    gamma = likelihood.gamma
+    if "gamma" in stored:
+        gamma = stored["gamma"].to_numpy().reshape(len(gamma), -1)
+    return gamma, float(stored["discount"]), float(stored["concentration"])
+
+
+def store_table(idata: xr.DataTree, likelihood: Likelihood) -> None:
+    """Add the table and its model, which is all that the summaries need beside the draws."""
+    encoding = likelihood.encoding
+    table = xr.DataArray(
+        encoding.codes,
+        {"row": encoding.rows.to_numpy(), "site": encoding.sites.to_numpy()},
+        attrs={"values": json.dumps(encoding.values.tolist())},
+    )
+    observed = idata["observed_data"].to_dataset() if "observed_data" in idata else xr.Dataset()
+    idata["observed_data"] = observed.assign(table=table)
+    idata.attrs["likelihood"] = as_json(
+        missing=likelihood.missing,
+        column_weight=likelihood.column_weight,
+        noise=likelihood.noise,
+        statuses=statuses_as_lists(likelihood.statuses),
+    )
+
+
+def as_json(**items: Any) -> str:
+    """JSON text, with NumPy's numbers and arrays as plain ones."""
+    return json.dumps(items, default=lambda numbers: numbers.tolist())
