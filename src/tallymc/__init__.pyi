@@ -4,6 +4,10 @@ from . import studies as studies
 from .bicluster.distributions import BiClusterLikelihood as BiClusterLikelihood
 from .bicluster.distributions import EwensPitman as EwensPitman
 from .bicluster.estimator import BiClustering as BiClustering
+from .bicluster.simulate import planted_clusters as planted_clusters
+from .bicluster.statuses import Property as Property
+from .bicluster.statuses import Status as Status
+from .bicluster.statuses import default_statuses as default_statuses
 from .comparison import compare as compare
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError

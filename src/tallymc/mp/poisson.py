@@ -8,6 +8,7 @@ from pytensor.tensor import TensorVariable
 
 from tallymc.mp.counts import check_counts
 from tallymc.mp.distributions import LogRate
+from tallymc.mp.label_dimension import free_label_dimension
 from tallymc.mp.steps import offer_gibbs_step
 
 
@@ -63,6 +64,7 @@ def MultivariatePoisson(
     log_rate = LogRate(f"{name}_log_rate", *parameters, dims=dims)
     counts = pm.Poisson(name, pt.exp(log_rate), observed=observed, dims=dims)
     offer_gibbs_step(model)
+    free_label_dimension()
     return counts
 
 

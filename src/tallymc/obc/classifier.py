@@ -14,14 +14,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from tallymc.arrays import FloatArray
+from tallymc.arrays import BoolArray, FloatArray
 from tallymc.errors import ConvergenceWarning
 from tallymc.io.fits import write_fit
 from tallymc.mp.data import Samples, TrainingData
+from tallymc.mp.genes import choose_genes
 from tallymc.mp.priors import MPPrior
-from tallymc.obc import checks, decision, error, trace
+from tallymc.obc import checks, correction, decision, effects, error, trace, training
 from tallymc.obc.likelihood import log_likelihood
+from tallymc.obc.novelty import Novelty
 from tallymc.obc.predictive import Predictive, predictive_of
+from tallymc.obc.rivals import refitted_error
 from tallymc.obc.rules import rule_of
 from tallymc.obc.settings import Settings, UnsavedPrior, from_json
 from tallymc.obc.tables import Schema, by_sample, samples_in_rows
@@ -49,6 +52,10 @@ class _Views:
     @cached_property
     def schema(self) -> Schema:
         return trace.schema_of(self.idata)
+
+    @cached_property
+    def novelty(self) -> Novelty:
+        return Novelty(self.idata)
 
     def rng(self, purpose: str) -> np.random.Generator:
         return trace.settings_of(self.idata).rng(purpose)
@@ -129,12 +136,10 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         y : each sample's label. A Series is matched to the samples by name.
         groups : each sample's patient or pair, to keep those together in internal folds.
         """
-        from tallymc.obc.fitting import fit_trace
-
         X = samples_in_rows(X, y)
         settings, schema, table = self._read(X, y)
         groups = None if groups is None else pd.factorize(by_sample(groups, X, "group"))[0]
-        model, idata = fit_trace(table, settings, settings.rng("fit"))
+        model, idata = training.train(table, groups, settings, settings.rng("fit"))
         notes = X.attrs.get("notes", []) if isinstance(X, pd.DataFrame) else []
         trace.record_training(idata, settings, schema, table, groups, notes)
         return self._adopt(idata, model)._warn_unless_converged()
@@ -153,7 +158,7 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
             `depth_column`, to say where its depths came from; `class_prior`.
         """
         from tallymc.mp.posterior import read_trace
-        from tallymc.obc.fitting import choose_genes, dense_trace
+        from tallymc.obc.fitting import dense_trace
 
         sizes = idata["posterior"].sizes
         defaults = {"genes": "all", "draws": sizes["draw"], "chains": sizes["chain"]}
@@ -205,9 +210,7 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
     def model_(self) -> pm.Model:
         """The PyMC model."""
         if self._fit.model is None:
-            from tallymc.obc.fitting import rebuild_model
-
-            self._fit.model = rebuild_model(self.trace_, self.prior)
+            self._fit.model = training.model_of(self.trace_, self.prior)
         return self._fit.model
 
     @property
@@ -221,7 +224,10 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
     @property
     def idata_(self) -> xr.DataTree:
         """`trace_`, completed on first use with the groups for ArviZ's LOO, checks and plots."""
+        from tallymc.mp.label_dimension import free_label_dimension
+
         fit = self._fit
+        free_label_dimension()
         self._add_replicates()
         if "log_likelihood" not in fit.idata:
             fit.idata["log_likelihood"] = log_likelihood(fit.idata, fit.predictive)
@@ -236,7 +242,9 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
             fit.idata["posterior_predictive"] = replicates
 
     def _add_log_prior(self) -> None:
-        if "log_prior" not in self.trace_:
+        # The default prior keeps too few of its variables for their density to be found.
+        default = training.has_default_prior(trace.settings_of(self.trace_))
+        if "log_prior" not in self.trace_ and not default:
             from tallymc.mp.posterior import log_prior
 
             self.trace_["log_prior"] = log_prior(self.model_, self.trace_["posterior"].to_dataset())
@@ -260,7 +268,7 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> FloatArray:
         """(sample, class) probabilities. Each sample is treated as new, even a training one."""
-        return decision.class_probabilities(self.class_log_density(X), self.class_prior_)
+        return correction.probabilities(self._fit.idata, self.class_log_density(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """(sample,) the most probable class."""
@@ -281,6 +289,9 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
     ) -> error.ErrorEstimate:
         """The posterior of the error rate on new samples.
 
+        Where the labels chose the genes or shaped the prior, it comes from cross-validation
+        that repeats those steps. Otherwise it is the paper's, simulated from the posterior.
+
         Parameters
         ----------
         classifier : optional
@@ -289,10 +300,29 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         """
         fit = self._fit
         if classifier is None or classifier is self:
+            if "folds" in fit.idata:
+                return correction.cross_validated_error(fit.idata, fit.rng("error"))
             rule = error.optimal_rule(fit.predictive, self.class_prior_)
+        elif training.chooses_genes(trace.settings_of(fit.idata), len(fit.schema.genes)):
+            return refitted_error(fit.idata, classifier, fit.rng("error"))
         else:
             rule = rule_of(classifier, trace.data_of(fit.idata))
         return error.posterior_error(fit.idata, fit.predictive, rule, fit.rng("error"), draws)
+
+    def gene_effects(self, probability: float = 0.9) -> pd.DataFrame:
+        """The modelled genes, with those that carry most of the decision first.
+
+        Returns
+        -------
+        By gene: its `share` of the squared Mahalanobis distance between classes (these sum to 1);
+        the classes that it is `higher_in` and `lower_in`; and the `log2_fold_change` between
+        those, with the `lower` and `upper` ends of an interval of this `probability`.
+        """
+        return effects.gene_effects(self._fit.idata, probability)
+
+    def fits_no_class(self, X: Any) -> BoolArray:
+        """(sample,) true where a sample is far from every class, so that its call means little."""
+        return self._fit.novelty.flags(self._samples(X))
 
     def check_fit(
         self, statistic: str | checks.Statistic = "iqr", probability: float = 0.95

@@ -23,7 +23,7 @@ DRAWS = 400
 _SIMULATED_PER_TRAINING_SAMPLE, _FEWEST_SIMULATED, _MOST_SIMULATED = 4, 100, 2000
 _COUNTS_PER_BATCH = 200_000
 # Where the two best classes are further apart than this, in nats, a rough density settles the call.
-_CLOSE_CALL = 0.3
+_CLOSE_CALL = 0.15
 
 
 @dataclass(frozen=True, repr=False)

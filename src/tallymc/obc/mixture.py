@@ -25,6 +25,11 @@ class Components(NamedTuple):
     dof: FloatArray  # (component,)
     effect: FloatArray  # (component, covariate, gene) what a unit of a covariate adds
 
+    @classmethod
+    def normal(cls, mu: FloatArray, cov: FloatArray) -> "Components":
+        """Normals that no covariate shifts."""
+        return cls(mu, cov, np.full(len(mu), NORMAL_DOF), np.zeros((len(mu), 0, mu.shape[1])))
+
     def take(self, index: np.ndarray) -> "Components":
         return Components(*(array[index] for array in self))
 
@@ -102,7 +107,7 @@ class LatentMixture:
     def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
         """(sample,) log densities; `rough` gives Laplace's approximation, several times faster."""
         # Points cost little on the fewest genes, so those get enough to rival quadrature.
-        least_points = 0 if rough else 256 if self.genes > 3 else 2048
+        least_points = 0 if rough else 256 if self.genes > 3 else 1024
         out = np.empty(len(samples))
         integrate(
             *samples.floats(),

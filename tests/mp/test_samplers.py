@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from tallymc.mp.gibbs import gibbs
+from tallymc.mp.metropolis import metropolis
+from tallymc.mp.state import Layout, State, advance, dispersed_start
+from tests.counts import largest_z, paper, simulate
+
+KAPPA, NU, SCALE = 6.5, 0.8, np.array([[2.0, 0.9], [0.9, 1.5]])
+
+
+def prior_recovery(sampler, eta, assumed_kappa=KAPPA, problems=3000, samples=4):
+    """Geweke's test: simulating data and sampling in turn must leave the prior as it is.
+
+    Each problem is a class of its own, so the final states are independent.
+    """
+    rng = np.random.default_rng(1)
+    layout = Layout(np.repeat(np.arange(problems), samples), problems)
+    mu = rng.normal(eta, NU, (problems, 2))
+    cov = stats.invwishart(KAPPA, SCALE).rvs(problems, rng)
+    offset = rng.normal(0, 0.5, (problems * samples, 1))
+    residual = np.linalg.cholesky(cov) @ rng.normal(size=(problems, 2, samples))
+    state = State(mu[..., None] + residual + layout.pad(offset), mu, cov)
+    for _ in range(25):
+        counts = rng.poisson(np.exp(np.minimum(layout.unpad(state.log_rate), 30)))
+        scale = np.broadcast_to(SCALE, cov.shape)
+        target = layout.target(counts, offset, eta, NU**2, assumed_kappa, scale)
+        advance(sampler, rng, target, state, 1, 2)
+    residual = state.log_rate - layout.pad(offset) - state.mu[..., None]
+    whitened = np.linalg.solve(np.linalg.cholesky(state.cov), residual)
+    contrast = np.array([1, -1])
+    variance = stats.invgamma((KAPPA - 1) / 2)
+    tests = [
+        stats.kstest(state.mu.ravel(), stats.norm(eta, NU).cdf),
+        stats.kstest(whitened.ravel(), stats.norm.cdf),
+        stats.kstest(2 * state.cov[:, 0, 0] / SCALE[0, 0], variance.cdf),
+        stats.kstest(2 * state.cov[:, 1, 1] / SCALE[1, 1], variance.cdf),
+        stats.kstest(
+            2 * (contrast @ state.cov @ contrast) / (contrast @ SCALE @ contrast), variance.cdf
+        ),
+    ]
+    return min(test.pvalue for test in tests)
+
+
+@pytest.mark.parametrize("sampler", [gibbs, metropolis], ids=["gibbs", "metropolis"])
+@pytest.mark.parametrize("eta", [-1.0, 2.0, 7.0])
+def test_sampler_recovers_the_prior(sampler, eta):
+    assert prior_recovery(sampler, eta) > 0.001
+
+
+def test_prior_recovery_catches_half_a_degree_of_freedom():
+    assert prior_recovery(gibbs, 0.0, assumed_kappa=KAPPA + 0.5) < 1e-5
+
+
+@pytest.mark.parametrize("count", [0, 1, 10**7])
+def test_log_rate_follows_its_conditional_far_from_the_prior(count):
+    rng, cells = np.random.default_rng(0), 4000
+    layout = Layout(np.zeros(cells, int), 1)
+    # A prior this tight fixes mu at 3 and the variance at 9.
+    target = layout.target(
+        np.full((cells, 1), count), 0.0, 3.0, 1e-12, 1e12, np.full((1, 1, 1), 9e12)
+    )
+    state = dispersed_start(target, rng)
+    _, acceptance = advance(gibbs, rng, target, state, 1, 40)
+    grid = (
+        np.linspace(-15, 5, 20001) if count < 2 else np.log(count) + np.linspace(-3e-3, 3e-3, 20001)
+    )
+    log_density = count * grid - np.exp(grid) - (grid - 3) ** 2 / 18
+    cdf = np.cumsum(np.exp(log_density - log_density.max()))
+    assert (
+        stats.kstest(state.log_rate.ravel(), lambda x: np.interp(x, grid, cdf / cdf[-1])).pvalue
+        > 0.001
+    )
+    assert acceptance > 0.7
+
+
+@pytest.mark.parametrize("mean", [1, 10, 1000])
+@pytest.mark.parametrize("other", ["metropolis", pytest.param("nuts", marks=pytest.mark.slow)])
+def test_samplers_agree(mean, other):
+    counts, labels = simulate(genes=2, mean=mean)
+    ours = paper(draws=4000).fit(counts, labels).trace_["posterior"]
+    theirs = paper(sampler=other, draws=1500).fit(counts, labels).trace_["posterior"]
+    assert largest_z(ours, theirs) < 4
+    control = paper(draws=4000).fit(counts.iloc[2:], labels).trace_["posterior"]
+    assert largest_z(control, theirs) > 4
+
+
+def test_chains_start_further_apart_than_the_posterior_is_wide():
+    counts, _ = simulate(per_class=20)
+    target = Layout(np.zeros(40, int), 1).target(
+        counts.to_numpy(), 0.0, 0.0, 25.0, 10.0, 6 * np.eye(3)[None]
+    )
+    rng = np.random.default_rng(0)
+    starts = [dispersed_start(target, rng) for _ in range(20)]
+    spread = np.std([start.mu for start in starts], axis=0)
+    draws, _ = advance(gibbs, rng, target, starts[0], 500, 2)
+    assert (spread > 3 * draws.mu[100:].std(axis=0)).all()
