@@ -84,6 +84,13 @@ def diagnose(
     return Diagnosis(table, distance, apart, problems)
 
 
+def tie_rounding(values: FloatArray) -> FloatArray:
+    """Make equal what differs by rounding alone, which a rank-based R-hat would take for real."""
+    distinct, position = np.unique(values, return_inverse=True)
+    leads = np.diff(distinct, prepend=-np.inf) > 1e-11 * np.abs(distinct)
+    return distinct[leads][leads.cumsum() - 1][position].reshape(values.shape)
+
+
 def _r_hat_and_ess(draws: FloatArray) -> tuple[float, float]:
     from arviz_stats.base import array_stats
 

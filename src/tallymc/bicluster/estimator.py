@@ -19,7 +19,7 @@ from tallymc.bicluster.encoding import encode
 from tallymc.bicluster.fitting import fit_by_kernels
 from tallymc.bicluster.likelihood import Likelihood, MissingRule, NoiseRule
 from tallymc.bicluster.partitions import as_partition, check_ewens_pitman, ewens_pitman
-from tallymc.bicluster.posterior import Posterior, as_json, hyperparameters
+from tallymc.bicluster.posterior import Posterior, as_json, mean_hyperparameters
 from tallymc.bicluster.results import Results
 from tallymc.bicluster.statuses import Status, default_statuses
 from tallymc.errors import ConvergenceWarning, InputError
@@ -98,11 +98,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         self._check_settings()
         statuses = default_statuses() if self.statuses is None else self.statuses
         likelihood = Likelihood(encode(X), self.missing, self.column_weight, self.noise, statuses)
-        if not likelihood.shape[1]:
-            raise InputError(
-                "No site has two different values, so there is nothing to cluster by: the table "
-                + ("has only one row." if likelihood.shape[0] == 1 else "has only equal rows.")
-            )
+        likelihood.check_columns()
         start = None if self.start is None else as_partition(self.start, likelihood.encoding.rows)
         seed = self.random_state
         if not isinstance(seed, Integral):
@@ -179,10 +175,8 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         """
         likelihood = self._posterior.likelihood
         labels = as_partition(labels, likelihood.encoding.rows)
-        stored = self.idata_["hyperparameters"].to_dataset()
-        means = stored.mean([dim for dim in ("chain", "draw") if dim in stored.dims])
-        gamma, discount, concentration = hyperparameters(means, likelihood)
-        if stored.attrs.get("partition_prior") == "custom":
+        gamma, discount, concentration = mean_hyperparameters(self.idata_, likelihood)
+        if self.idata_["hyperparameters"].attrs.get("partition_prior") == "custom":
             from tallymc.bicluster.traces import log_prior_at_means
 
             log_prior = log_prior_at_means(self.model_, self.idata_, labels)

@@ -80,6 +80,13 @@ class Likelihood:
         """Numbers of rows and of 0/1 columns."""
         return len(self.encoding.rows), len(self.encoding.column_site)
 
+    def check_columns(self) -> None:
+        if not self.shape[1]:
+            raise InputError(
+                "No site has two different values, so there is nothing to cluster by: the table "
+                + ("has only one row." if self.shape[0] == 1 else "has only equal rows.")
+            )
+
     def binary(self, codes: IntArray) -> tuple[BoolArray, BoolArray]:
         """(row, column) where these rows have a one, and where they have a zero."""
         cells = codes.take(self.encoding.column_site, axis=1)

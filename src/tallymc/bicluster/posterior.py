@@ -73,11 +73,23 @@ class Posterior:
         for index, weight in zip(chosen[first], repeats / len(chosen), strict=True):
             chain, draw = np.unravel_index(index, (n_chains, n_draws))
             here = parameters.isel(chain=chain, draw=draw, missing_dims="ignore")
-            yield Draw(partitions[index], weight, *hyperparameters(here, self.likelihood))
+            yield Draw(partitions[index], weight, *_hyperparameters(here, self.likelihood))
 
 
-def hyperparameters(stored: xr.Dataset, likelihood: Likelihood) -> tuple[FloatArray, float, float]:
-    """Gamma (status, column or 1), discount and concentration, from one draw or their mean."""
+def mean_hyperparameters(
+    idata: xr.DataTree, likelihood: Likelihood
+) -> tuple[FloatArray, float, float]:
+    """Posterior means of gamma (status, column or 1), the discount and the concentration."""
+    stored = idata["hyperparameters"].to_dataset()
+    means = stored.mean([dim for dim in ("chain", "draw") if dim in stored.dims])
+    gamma, discount, concentration = _hyperparameters(means, likelihood)
+    if discount < 0:
+        # The limit on the number of clusters must stay whole, and allow every draw.
+        concentration = -discount * float((-stored["concentration"] / stored["discount"]).max())
+    return gamma, discount, concentration
+
+
+def _hyperparameters(stored: xr.Dataset, likelihood: Likelihood) -> tuple[FloatArray, float, float]:
     gamma = likelihood.gamma
     if "gamma" in stored:
         gamma = stored["gamma"].to_numpy().reshape(len(gamma), -1)

@@ -14,6 +14,9 @@ from tallymc.bicluster.trees import Tree, grow_trees
 
 # Numbers of clusters that the chains start from, in turn: too few, too many, and in between.
 STARTING_COUNTS = (8, 50, 1, 20)
+# A chain's default budget, in CPU seconds as `sweeps_in` reckons them, and its limits in sweeps.
+CHAIN_SECONDS = 40
+FEWEST_SWEEPS, MOST_SWEEPS = 100, 32_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +42,19 @@ class Problem:
         """Cuts of different trees at very different heights, so that agreement means something."""
         return [self.cut(c, STARTING_COUNTS[c % len(STARTING_COUNTS)]) for c in range(chains)]
 
-    def sweeps_in(self, seconds: float) -> int:
+    def default_budget(self, seconds_a_row: float = 0) -> int:
+        sweeps = self.sweeps_in(CHAIN_SECONDS, seconds_a_row)
+        return int(np.clip(sweeps, FEWEST_SWEEPS, MOST_SWEEPS))
+
+    def sweeps_in(self, seconds: float, seconds_a_row: float = 0) -> int:
         """Sweeps that take about this long. It goes by the table's size, so a seed fixes a fit."""
         table, plan = self.packed.table, self.plan
         n_patterns, n_columns = len(table.starts) - 1, len(table.multiplicity)
         per_column = 12e-9 * n_patterns + 70e-9 * (plan.n_blocks + plan.n_pairs)
-        return int(seconds / (1e-4 + 2.5e-6 * len(table.pattern) + per_column * n_columns))
+        return int(
+            seconds
+            / (1e-4 + (2.5e-6 + seconds_a_row) * len(table.pattern) + per_column * n_columns)
+        )
 
 
 def prepare(

@@ -8,7 +8,7 @@ import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.chain import Draws
-from tallymc.bicluster.diagnostics import diagnose
+from tallymc.bicluster.diagnostics import diagnose, tie_rounding
 from tallymc.bicluster.encoding import smallest_integer
 from tallymc.bicluster.problem import Problem
 from tallymc.progress import progress
@@ -111,11 +111,6 @@ class _Chains:
             *(np.stack([part[-n_draws:] for part in parts]) for parts in zip(*joined, strict=True))
         )
         log_posterior = draws.log_posterior(self.problem.target.column_weight)
-        return Run(draws.partitions, _tie(log_posterior), draws.tallies, self.sweeps, ending)
-
-
-def _tie(values: FloatArray) -> FloatArray:
-    """Make equal what differs by rounding alone, which a rank-based R-hat would take for real."""
-    distinct, position = np.unique(values, return_inverse=True)
-    leads = np.diff(distinct, prepend=-np.inf) > 1e-11 * np.abs(distinct)
-    return distinct[leads][leads.cumsum() - 1][position].reshape(values.shape)
+        return Run(
+            draws.partitions, tie_rounding(log_posterior), draws.tallies, self.sweeps, ending
+        )

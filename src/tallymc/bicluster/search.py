@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tallymc.arrays import IntArray
+from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.problem import Problem
 from tallymc.progress import progress
 
@@ -12,9 +12,29 @@ from tallymc.progress import progress
 POWERS = (1.0, 1.3, 1.7, 2.5, 5.0, 1e6)
 MOST_SWEEPS_AT_A_POWER = 12
 CUTS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90)
+SEARCH_SECONDS, POLISH_SECONDS = 2, 1
 
 
-def best_cuts(problem: Problem, rng: np.random.Generator, n_trees: int) -> list[IntArray]:
+def search(problem: Problem, given: Sequence[IntArray], rng: np.random.Generator) -> IntArray:
+    """The best partition found from the given ones and from the best cuts of the trees."""
+    return _climb(
+        problem, [*given, *_best_cuts(problem, rng, 4)], problem.sweeps_in(SEARCH_SECONDS), rng
+    )
+
+
+def polish(
+    problem: Problem,
+    partitions: IntArray,
+    log_posterior: FloatArray,
+    rng: np.random.Generator,
+    given: Sequence[IntArray] = (),
+) -> IntArray:
+    """The best partition found from each chain's best draw, and from any given partition."""
+    best_draws = partitions[np.arange(len(partitions)), log_posterior.argmax(axis=1)]
+    return _climb(problem, [*given, *best_draws], problem.sweeps_in(POLISH_SECONDS), rng)
+
+
+def _best_cuts(problem: Problem, rng: np.random.Generator, n_trees: int) -> list[IntArray]:
     """The cut of each of the first trees that scores best."""
 
     def score(labels: IntArray) -> float:
@@ -24,7 +44,7 @@ def best_cuts(problem: Problem, rng: np.random.Generator, n_trees: int) -> list[
     return [max((problem.cut(tree, k) for k in CUTS), key=score) for tree in range(n_trees)]
 
 
-def climb(
+def _climb(
     problem: Problem, starts: Sequence[IntArray], sweeps: int, rng: np.random.Generator
 ) -> IntArray:
     """The best partition met while annealing from each start, in about `sweeps` sweeps in all."""

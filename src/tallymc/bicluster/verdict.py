@@ -37,7 +37,7 @@ def conclude(idata: xr.DataTree, likelihood: Likelihood, labels: IntArray, endin
     others = {
         f"{name}[{position}]" if variable.ndim > 2 else str(name): series
         for name, variable in posterior.items()
-        if name not in ("partition", "log_posterior", "n_clusters") and variable[0, 0].size <= 20
+        if name != "log_posterior" and variable.dtype.kind == "f" and variable[0, 0].size <= 20
         for position, series in enumerate(
             np.moveaxis(variable.to_numpy().reshape(*variable.shape[:2], -1), -1, 0)
         )

@@ -17,6 +17,7 @@ FEWER, SAME, MORE = 0, 1, 2
 NEW_A, NEW_B = -2, -1
 MOVES = ("gibbs", "split", "merge", "reallocate", "block")
 GIBBS, SPLIT, MERGE, REALLOCATE, BLOCK = range(len(MOVES))
+STAT_NAMES = tuple(f"{move}_{outcome}" for move in MOVES for outcome in ("tried", "accepted"))
 # A product of this many probabilities cannot underflow, so a chunk needs one logarithm.
 CHUNK = 32
 
