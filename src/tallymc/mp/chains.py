@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import xarray as xr
 
-from tallymc.mp.diagnostics import Convergence, diagnose
+from tallymc.mp.diagnostics import STRICT, Convergence, Limits, diagnose
 from tallymc.progress import progress
 
 type Draws = dict[str, np.ndarray]
@@ -50,6 +50,7 @@ def sample_until_agreed(
     draws: int,
     sweeps: int,
     cells: int,
+    limits: Limits = STRICT,
 ) -> tuple[xr.Dataset, Draws, Convergence]:
     """Warm up and draw; while the chains mix poorly, draw again with more sweeps for each draw.
 
@@ -60,7 +61,7 @@ def sample_until_agreed(
         stored = run_chains(chains, draws, factor * sweeps, cells)
         stored["sweeps"] = np.full((len(chains), draws), factor * sweeps)
         posterior = by_draw({name: stored.pop(name) for name in dims}, dims, coords)
-        verdict = diagnose(posterior)
+        verdict = diagnose(posterior, limits=limits)
         # Nearly independent draws that are merely too few gain nothing from more sweeps.
         if verdict.converged or verdict.ess > verdict.draws / 3 or not np.isfinite(verdict.rhat):
             break

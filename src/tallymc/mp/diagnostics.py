@@ -2,17 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from tallymc.errors import name_some
 
-LARGEST_RHAT = 1.01
-SMALLEST_ESS = 400
 # Ranking every element of a large array would take longer than sampling it.
-_MOST_ELEMENTS = 200
+_MOST_ELEMENTS = 30
 _FEWEST_DRAWS = 8
+
+
+class Limits(NamedTuple):
+    """The largest R-hat and the smallest ESS that count as converged."""
+
+    rhat: float
+    ess: int
+
+
+STRICT = Limits(rhat=1.01, ess=400)
 
 
 @dataclass(frozen=True)
@@ -25,10 +34,16 @@ class Convergence:
     ess_of: str
     draws: int
     divergences: int = 0
+    largest_rhat: float = STRICT.rhat
+    smallest_ess: int = STRICT.ess
 
     @property
     def converged(self) -> bool:
-        return self.rhat <= LARGEST_RHAT and self.ess >= SMALLEST_ESS and not self.divergences
+        return (
+            self.rhat <= self.largest_rhat
+            and self.ess >= self.smallest_ess
+            and not self.divergences
+        )
 
     def __str__(self) -> str:
         figures = (
@@ -38,10 +53,10 @@ class Convergence:
         if self.converged:
             return f"The chains agree: {figures}."
         advice = f"The fit has not converged: {figures}."
-        if self.rhat > LARGEST_RHAT or self.ess < SMALLEST_ESS:
-            times = int(np.clip(np.ceil(1.5 * SMALLEST_ESS / max(self.ess, 1)), 2, 20))
+        if self.rhat > self.largest_rhat or self.ess < self.smallest_ess:
+            times = int(np.clip(np.ceil(1.5 * self.smallest_ess / max(self.ess, 1)), 2, 20))
             advice += (
-                f" Aim for an R-hat of at most {LARGEST_RHAT} and {SMALLEST_ESS} effective draws: "
+                f" Aim for an R-hat of at most {self.largest_rhat} and {self.smallest_ess} effective draws: "
                 f"fit again with {times} times the `draws`, or with fewer genes."
             )
         if self.divergences:
@@ -53,18 +68,24 @@ class Convergence:
 
 
 def _monitored(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
-    """Names and (chain, draw) values of a variable's elements; of a large one, an even spread."""
+    """Names and (chain, draw) values of a variable's elements; of a large one, the slowest."""
     dims, shape = variable.dims[2:], variable.shape[2:]
     elements = np.indices(shape).reshape(len(shape), int(np.prod(shape))).T
     if dims[-2:] == ("gene", "gene_other"):
         elements = elements[np.isin(elements[:, -2] - elements[:, -1], (0, 1))]
     names, values = [variable[dim].values for dim in dims], variable.values
-    for element in elements[:: -(-len(elements) // _MOST_ELEMENTS)]:
+    if len(elements) > _MOST_ELEMENTS:
+        # The autocorrelation about the mean of all chains also shows chains that lie apart.
+        centred = values - values.mean(axis=(0, 1))
+        lagged = np.einsum("cd...,cd...->...", centred[:, 1:], centred[:, :-1])
+        slowness = lagged / (np.einsum("cd...,cd...->...", centred, centred) + 1e-30)
+        elements = elements[np.argsort(-slowness[*elements.T])[:_MOST_ELEMENTS]]
+    for element in elements:
         place = name_some(axis[index] for axis, index in zip(names, element, strict=True))
         yield f"{variable.name} of {place}" if dims else str(variable.name), values[:, :, *element]
 
 
-def diagnose(posterior: xr.Dataset, divergences: int = 0) -> Convergence:
+def diagnose(posterior: xr.Dataset, divergences: int = 0, limits: Limits = STRICT) -> Convergence:
     from arviz_stats.base import array_stats
 
     total = posterior.sizes["chain"] * posterior.sizes["draw"]
@@ -82,5 +103,11 @@ def diagnose(posterior: xr.Dataset, divergences: int = 0) -> Convergence:
     rhat, ess = array_stats.rhat(values), array_stats.ess(values, method="bulk")
     worst, least = rhat.argmax(), ess.argmin()
     return Convergence(
-        float(rhat[worst]), names[worst], float(ess[least]), names[least], total, divergences
+        float(rhat[worst]),
+        names[worst],
+        float(ess[least]),
+        names[least],
+        total,
+        divergences,
+        *limits,
     )

@@ -1,9 +1,16 @@
 """Choosing the genes that best separate the classes."""
 
+from numbers import Integral
+
 import numpy as np
+import pandas as pd
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.errors import InputError, name_some
 from tallymc.mp.data import TrainingData
+
+# What genes="auto" chooses for a full covariance, which few samples cannot support on many more.
+AUTO_DENSE_GENES = 10
 
 
 def f_statistic(values: FloatArray, label_index: IntArray) -> FloatArray:
@@ -28,3 +35,20 @@ def best_genes(table: TrainingData, number: int) -> IntArray:
     score = f_statistic(table.log_normalised(), table.label_index)
     # Ties go by name, so that the order of the columns changes nothing.
     return np.lexsort((table.genes, -score.round(9)))[:number]
+
+
+def choose_genes(table: TrainingData, genes: object) -> TrainingData:
+    if isinstance(genes, str):
+        if genes == "all":
+            return table
+        genes = AUTO_DENSE_GENES
+    if isinstance(genes, Integral):
+        every = int(genes) >= len(table.genes)
+        return table if every else table.with_genes(best_genes(table, int(genes)))
+    names = pd.Index(genes)
+    positions = pd.Index(table.genes).get_indexer(names)
+    if (positions < 0).any():
+        raise InputError(f"The table has no gene {name_some(names[positions < 0])}.")
+    if names.has_duplicates or names.empty:
+        raise InputError(f"`genes` must name some genes, each once, not [{name_some(names, 20)}].")
+    return table.with_genes(positions)

@@ -38,7 +38,7 @@ def sample(
     plain = all(block.moves) and not unfit and not model.deterministics
     if name in _STEPS and plain and (block.mu.name, block.cov.name) == ("mu", "cov"):
         return _drive_kernel(block, data, name, draws, chains, rng)
-    return read_trace(model, data, _pm_sample(model, sampler, draws, chains, rng))
+    return read_trace(model, data, sample_with_pymc(model, sampler, draws, chains, rng))
 
 
 def _chain(block: Block, target: Target, sampler: Sampler, rng: np.random.Generator) -> Chain:
@@ -46,11 +46,10 @@ def _chain(block: Block, target: Target, sampler: Sampler, rng: np.random.Genera
 
     def chain(draws: int, sweeps: int) -> Draws:
         stored, acceptance = advance(sampler, rng, target, state, draws, sweeps)
-        residual = layout.unpad(stored.log_rate - target.offset - stored.mu[..., None])
         return {
             "mu": stored.mu,
             "cov": stored.cov if block.cov.ndim == 3 else stored.cov[:, 0],
-            "scatter": layout.scatter(residual),
+            "scatter": layout.scatter_of(target, stored),
             "log_rate_acceptance": np.full(draws, acceptance),
         }
 
@@ -75,7 +74,7 @@ def _drive_kernel(
     return with_conditional(sampled, block, target.kappa, target.scale, scatter)
 
 
-def _pm_sample(
+def sample_with_pymc(
     model: pm.Model, sampler: str, draws: int, chains: int, rng: np.random.Generator
 ) -> xr.DataTree:
     settings = {

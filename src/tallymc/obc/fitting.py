@@ -1,16 +1,13 @@
 """From checked training data to a trace: every step that sees the labels, so folds repeat it."""
 
-from numbers import Integral
-
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from tallymc.errors import InputError, name_some
+from tallymc.errors import InputError
 from tallymc.mp.calibration import calibrate
 from tallymc.mp.data import TrainingData
-from tallymc.mp.genes import best_genes
+from tallymc.mp.genes import choose_genes
 from tallymc.mp.model import build_model
 from tallymc.mp.posterior import Sampled
 from tallymc.mp.priors import MPPrior
@@ -20,26 +17,7 @@ from tallymc.obc.dense import predictive_group
 from tallymc.obc.settings import Settings, from_json, to_json
 from tallymc.obc.trace import assemble, data_of
 
-# What genes="auto" chooses for a full covariance, which few samples cannot support on many more.
-AUTO_DENSE_GENES = 10
 LARGEST_DENSE_BYTES = 4 * 2**30
-
-
-def choose_genes(table: TrainingData, genes: object) -> TrainingData:
-    if isinstance(genes, str):
-        if genes == "all":
-            return table
-        genes = AUTO_DENSE_GENES
-    if isinstance(genes, Integral):
-        every = int(genes) >= len(table.genes)
-        return table if every else table.with_genes(best_genes(table, int(genes)))
-    names = pd.Index(genes)
-    positions = pd.Index(table.genes).get_indexer(names)
-    if (positions < 0).any():
-        raise InputError(f"The table has no gene {name_some(names[positions < 0])}.")
-    if names.has_duplicates or names.empty:
-        raise InputError(f"`genes` must name some genes, each once, not [{name_some(names, 20)}].")
-    return table.with_genes(positions)
 
 
 def _refuse_oversized(data: TrainingData, settings: Settings) -> None:

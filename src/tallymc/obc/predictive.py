@@ -9,7 +9,7 @@ import xarray as xr
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError
 from tallymc.mp.data import Samples
-from tallymc.obc import dense
+from tallymc.obc import dense, factor
 
 
 class Predictive(Protocol):
@@ -27,7 +27,10 @@ class Predictive(Protocol):
         """(draw, sample, gene) new counts of one class, at the depths and covariates of `like`."""
 
 
-_FAMILIES: dict[str, Callable[[xr.DataTree], Predictive]] = {dense.FAMILY: dense.DensePredictive}
+_FAMILIES: dict[str, Callable[[xr.DataTree], Predictive]] = {
+    dense.FAMILY: dense.DensePredictive,
+    factor.FAMILY: factor.FactorPredictive,
+}
 
 
 def predictive_of(idata: xr.DataTree) -> Predictive:

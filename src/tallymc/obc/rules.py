@@ -14,7 +14,7 @@ from tallymc.obc.predictive import predictive_of
 from tallymc.obc.trace import class_prior_of, data_of
 
 
-def _positions(wanted: Any, data: TrainingData) -> IntArray:
+def gene_positions(wanted: Any, data: TrainingData) -> IntArray:
     positions = pd.Index(data.genes).get_indexer(wanted)
     if (positions < 0).any():
         raise InputError(
@@ -32,7 +32,10 @@ def _rule_of_trace(idata: xr.DataTree, data: TrainingData) -> Rule:
     )
     if not (same_rows and np.array_equal(theirs.covariates, data.covariates)):
         raise InputError("The two fits must have the same training samples, depths and covariates.")
-    genes, labels = _positions(theirs.genes, data), pd.Index(data.labels).get_indexer(theirs.labels)
+    genes, labels = (
+        gene_positions(theirs.genes, data),
+        pd.Index(data.labels).get_indexer(theirs.labels),
+    )
     rule = optimal_rule(predictive_of(idata), class_prior_of(idata).mean)
     return lambda x: labels[rule(Samples(x.counts[:, genes], x.depth, x.covariates))]
 
@@ -42,7 +45,7 @@ def rule_of(classifier: Any, data: TrainingData) -> Rule:
     if isinstance(getattr(classifier, "trace_", None), xr.DataTree):
         return _rule_of_trace(classifier.trace_, data)
     names = getattr(classifier, "feature_names_in_", None)
-    genes = None if names is None else _positions(names, data)
+    genes = None if names is None else gene_positions(names, data)
 
     def rule(samples: Samples) -> IntArray:
         table = (

@@ -1,0 +1,284 @@
+"""The compiled Gibbs sweep of the default model.
+
+Genes are independent given the prior, so every inner loop runs over genes, side by side in
+memory. The conjugate updates mix well where counts are high. Where they are low the log rates
+cling to their means, so further moves shift or stretch parameters and log rates together.
+"""
+
+import numpy as np
+
+from tallymc.arrays import FloatArray
+from tallymc.mp.factor.prior import BASELINE_SD
+from tallymc.mp.factor.state import State, Target, Work
+from tallymc.mp.latent import update_log_rates
+from tallymc.mp.numerics import exp, kernel, log, part
+
+
+@part
+def _fill(out: FloatArray, value: float) -> None:
+    for j in range(len(out)):
+        out[j] = value
+
+
+@part
+def _add(out: FloatArray, times: float, vector: FloatArray) -> None:
+    for j in range(len(out)):
+        out[j] += times * vector[j]
+
+
+@part
+def _update_latents(rng: np.random.Generator, target: Target, state: State, work: Work) -> None:
+    precision = work.vectors[0]
+    for j in range(len(precision)):
+        precision[j] = 1 / state.variance[j]
+    for i in range(len(target.counts)):
+        log_rate, mean = state.log_rate[i], work.residual[i]
+        for j in range(len(mean)):
+            mean[j] = log_rate[j] - mean[j]
+        counts, log_counts = target.counts[i], target.log_counts[i]
+        update_log_rates(
+            rng, counts, log_counts, mean, precision, log_rate, work.rate[i], work.scratch
+        )
+        for j in range(len(mean)):
+            mean[j] = log_rate[j] - mean[j]
+
+
+@part
+def _draw_components(
+    rng: np.random.Generator, target: Target, state: State, work: Work, row: int, norm: float
+) -> None:
+    """Draw each gene's mixture component, with the difference between classes integrated out."""
+    projection, total, cumulative = work.projection[row], work.vectors[1], work.cumulative
+    variances = target.effect_variances
+    chance = target.relative_variance[row - len(target.totals)]
+    widest = variances[-1] + chance + 1 / norm
+    _fill(total, 0.0)
+    for c in range(len(variances)):
+        spread = variances[c] + chance + 1 / norm
+        height = target.effect_weights[row - 1, c] / np.sqrt(spread)
+        decay = 0.5 * (1 / widest - 1 / spread) / norm**2
+        for j in range(len(total)):
+            total[j] += height * exp(decay * projection[j] ** 2 / state.variance[j])
+            cumulative[c, j] = total[j]
+    for j in range(len(total)):
+        threshold, chosen = rng.random() * total[j], 0
+        for c in range(len(variances) - 1):
+            chosen += cumulative[c, j] < threshold
+        work.relative_variance[row, j] = variances[chosen] + chance
+
+
+@part
+def _project(target: Target, state: State, work: Work, row: int) -> float:
+    """Fill work.projection[row] with what that coefficient has to explain; returns its norm."""
+    column, projection, norm = target.design[row], work.projection[row], 0.0
+    _fill(projection, 0.0)
+    for i in range(len(column)):
+        _add(projection, column[i], work.residual[i])
+        norm += column[i] ** 2
+    _add(projection, norm, state.coefficients[row])
+    return norm
+
+
+@part
+def _draw_coefficient(
+    rng: np.random.Generator, target: Target, state: State, work: Work, row: int
+) -> None:
+    column, coefficient, change = target.design[row], state.coefficients[row], work.vectors[0]
+    norm = 0.0
+    for value in column:
+        norm += value**2
+    for j in range(len(change)):
+        change[j] = rng.standard_normal()
+    for j in range(len(change)):
+        spread = 1 / (norm + 1 / work.relative_variance[row, j])
+        drawn = spread * work.projection[row, j] + change[j] * np.sqrt(spread * state.variance[j])
+        change[j] = drawn - coefficient[j]
+        coefficient[j] = drawn
+    for i in range(len(column)):
+        _add(work.residual[i], -column[i], change)
+
+
+@part
+def _update_regression(rng: np.random.Generator, target: Target, state: State, work: Work) -> None:
+    """The baseline and covariates one by one; then the variance, effects and loadings together.
+
+    The last two have orthogonal columns, so they integrate out of the variance's update.
+    """
+    n_classes, squares = len(target.totals), work.vectors[2]
+    first_factor, stop = n_classes + target.n_covariates, len(target.design) - n_classes + 1
+    for j in range(len(squares)):
+        work.relative_variance[0, j] = BASELINE_SD**2 / state.variance[j]
+    _fill(squares, 0.0)
+    _add(squares, target.variance_dof, target.variance_scale)
+    for row in range(first_factor):
+        if row == 0 or row >= n_classes:
+            _project(target, state, work, row)
+            _draw_coefficient(rng, target, state, work, row)
+    for i in range(len(target.counts)):
+        for j in range(len(squares)):
+            squares[j] += work.residual[i, j] ** 2
+    for row in range(1, stop):
+        coefficient, relative = state.coefficients[row], work.relative_variance[row]
+        if n_classes <= row < first_factor:
+            for j in range(len(squares)):
+                squares[j] += coefficient[j] ** 2 / relative[j]
+            continue
+        norm, projection = _project(target, state, work, row), work.projection[row]
+        if row < n_classes:
+            _draw_components(rng, target, state, work, row, norm)
+        for j in range(len(squares)):
+            squares[j] += coefficient[j] * (2 * projection[j] - norm * coefficient[j])
+            squares[j] -= projection[j] ** 2 / (norm + 1 / relative[j])
+    shape = 0.5 * (target.variance_dof + len(target.counts) + target.n_covariates)
+    for j in range(len(squares)):
+        state.variance[j] = 0.5 * squares[j] / rng.standard_gamma(shape)
+    for row in range(1, stop):
+        if not n_classes <= row < first_factor:
+            _draw_coefficient(rng, target, state, work, row)
+
+
+@part
+def _shift_class(
+    rng: np.random.Generator, target: Target, state: State, work: Work, k: int
+) -> None:
+    """Move one class's mean with its log rates: their summed rate meets one summed count."""
+    mean, precision, before = work.vectors[0], work.vectors[1], work.vectors[2]
+    shift, rate, direction = work.vectors[3], work.vectors[4], target.class_shift[k]
+    _fill(rate, 0.0)
+    for i in range(len(target.counts)):
+        if target.label_index[i] == k:
+            _add(rate, 1.0, work.rate[i])
+    _fill(precision, direction[0] ** 2 / BASELINE_SD**2)
+    _fill(mean, 0.0)
+    _add(mean, direction[0] / BASELINE_SD**2, state.coefficients[0])
+    for row in range(1, len(direction)):
+        for j in range(len(mean)):
+            pull = direction[row] / (work.relative_variance[row, j] * state.variance[j])
+            precision[j] += pull * direction[row]
+            mean[j] += pull * state.coefficients[row, j]
+    for j in range(len(mean)):
+        before[j] = shift[j] = log(rate[j])
+        mean[j] = before[j] - mean[j] / precision[j]
+    totals, log_totals = target.totals[k], target.log_totals[k]
+    update_log_rates(rng, totals, log_totals, mean, precision, shift, rate, work.scratch)
+    for j in range(len(mean)):
+        shift[j] -= before[j]
+        rate[j] = exp(shift[j])
+    for row in range(len(direction)):
+        _add(state.coefficients[row], direction[row], shift)
+    for i in range(len(target.counts)):
+        if target.label_index[i] == k:
+            _add(state.log_rate[i], 1.0, shift)
+            for j in range(len(mean)):
+                work.rate[i, j] *= rate[j]
+
+
+@part
+def _accept_shifts(rng: np.random.Generator, target: Target, state: State, work: Work) -> None:
+    """Judge work.proposed_shift gene by gene, given the priors' log ratio in vectors[0].
+
+    The step in vectors[1] becomes zero where the move is rejected.
+    """
+    gain, step = work.vectors[0], work.vectors[1]
+    for i in range(len(target.counts)):
+        shift, proposed, rate = work.proposed_shift[i], work.proposed_rate[i], work.rate[i]
+        for j in range(len(gain)):
+            proposed[j] = exp(state.log_rate[i, j] + shift[j])
+        for j in range(len(gain)):
+            gain[j] += target.counts[i, j] * shift[j] + (rate[j] - proposed[j])
+    for j in range(len(gain)):
+        step[j] *= rng.random() < exp(gain[j])
+    for i in range(len(target.counts)):
+        shift, proposed, rate = work.proposed_shift[i], work.proposed_rate[i], work.rate[i]
+        for j in range(len(gain)):
+            state.log_rate[i, j] += shift[j] * (step[j] != 0)
+        for j in range(len(gain)):
+            old, new = rate[j], proposed[j]
+            rate[j] = new if step[j] != 0 else old
+
+
+@part
+def _stretch(rng: np.random.Generator, target: Target, state: State, work: Work) -> None:
+    """Scale the residual standard deviation with every departure from the class means."""
+    gain, step, growth = work.vectors[0], work.vectors[1], work.vectors[2]
+    n_classes = len(target.totals)
+    _fill(gain, 0.0)
+    _add(gain, target.variance_dof, target.variance_scale)
+    for row in range(1, n_classes):
+        for j in range(len(step)):
+            gain[j] += state.coefficients[row, j] ** 2 / work.relative_variance[row, j]
+    for j in range(len(step)):
+        step[j] = target.proposals.stretch_step[j] * rng.standard_normal()
+    for j in range(len(step)):
+        growth[j] = exp(step[j]) - 1
+        gain[j] *= 0.5 * (1 - 1 / (1 + growth[j]) ** 2) / state.variance[j]
+        gain[j] -= (target.variance_dof + n_classes - 1) * step[j]
+    for i in range(len(target.counts)):
+        shift = work.proposed_shift[i]
+        _fill(shift, -target.offset[i])
+        for row in range(n_classes):
+            _add(shift, -target.design[row, i], state.coefficients[row])
+        for j in range(len(step)):
+            shift[j] = (shift[j] + state.log_rate[i, j]) * growth[j]
+    _accept_shifts(rng, target, state, work)
+    for j in range(len(step)):
+        growth[j] = exp(step[j])
+        state.variance[j] *= growth[j] ** 2
+    for scaled in (work.residual, state.coefficients[n_classes:]):
+        for row in range(len(scaled)):
+            for j in range(len(step)):
+                scaled[row, j] *= growth[j]
+
+
+@part
+def _slide(rng: np.random.Generator, target: Target, state: State, work: Work, which: int) -> None:
+    """Move the coefficients along a slow direction, with the log rates that few counts hold back."""
+    gain, step, moves = work.vectors[0], work.vectors[1], target.proposals
+    slide, of_residual = moves.slide[which], moves.slide_of_residual[which]
+    for j in range(len(step)):
+        step[j] = rng.standard_normal()
+        work.relative_variance[0, j] = BASELINE_SD**2 / state.variance[j]
+    _fill(gain, 0.0)
+    for row in range(len(slide)):
+        for j in range(len(step)):
+            change = step[j] * slide[row, j]
+            gain[j] -= (
+                change * (state.coefficients[row, j] + change / 2) / work.relative_variance[row, j]
+            )
+    for i in range(len(of_residual)):
+        for j in range(len(step)):
+            change = step[j] * of_residual[i, j]
+            gain[j] -= change * (work.residual[i, j] + change / 2)
+        for j in range(len(step)):
+            work.proposed_shift[i, j] = step[j] * moves.slide_of_log_rate[which, i, j]
+    for j in range(len(step)):
+        gain[j] /= state.variance[j]
+    _accept_shifts(rng, target, state, work)
+    for moved, direction in ((state.coefficients, slide), (work.residual, of_residual)):
+        for row in range(len(direction)):
+            for j in range(len(step)):
+                moved[row, j] += step[j] * direction[row, j]
+
+
+@kernel
+def sweep(rng: np.random.Generator, target: Target, state: State, work: Work) -> None:
+    """Update every variable once, in place."""
+    n_classes = len(target.totals)
+    # The counts see only the sum of an effect and its chance part, so the moves work on that.
+    for row in range(1, n_classes):
+        _add(state.coefficients[row], 1.0, state.coefficients[row - n_classes])
+    _update_latents(rng, target, state, work)
+    _update_regression(rng, target, state, work)
+    for k in range(n_classes):
+        _shift_class(rng, target, state, work, k)
+    _stretch(rng, target, state, work)
+    for which in range(len(target.proposals.slide)):
+        _slide(rng, target, state, work, which)
+    for row in range(1, n_classes):
+        effect, chance = state.coefficients[row], state.coefficients[row - n_classes]
+        relative = target.relative_variance[row - n_classes]
+        for j in range(len(effect)):
+            share = relative / work.relative_variance[row, j]
+            sd = np.sqrt((1 - share) * relative * state.variance[j])
+            chance[j] = share * effect[j] + sd * rng.standard_normal()
+            effect[j] -= chance[j]

@@ -1,0 +1,35 @@
+"""From a table to the default model's genes, prior and approximate posterior."""
+
+from numbers import Integral
+from typing import NamedTuple
+
+from tallymc.mp.data import TrainingData
+from tallymc.mp.factor.prior import FactorPrior
+from tallymc.mp.factor.screening import screen_genes
+from tallymc.mp.factor.variational import Moments, approximate_fit
+from tallymc.mp.genes import choose_genes
+
+# The prior silences the genes that do not matter, so this need only be generous.
+AUTO_GENES = 500
+
+
+class Learnt(NamedTuple):
+    """The training data on the modelled genes, their prior, and a quick fit under it."""
+
+    data: TrainingData
+    prior: FactorPrior
+    approximation: Moments
+
+
+def learn(table: TrainingData, genes: object) -> Learnt:
+    """Every step of the default model, short of sampling. `genes` is the classifier's setting."""
+    number = AUTO_GENES if isinstance(genes, str) and genes == "auto" else genes
+    if isinstance(number, Integral) and int(number) < len(table.genes):
+        screen = screen_genes(table)
+        chosen = screen.best_genes(int(number))
+        data, screen = table.with_genes(chosen), screen.with_genes(chosen)
+    else:
+        # Genes that the user named are no random draw from the table, so they learn from each other.
+        data = choose_genes(table, number)
+        screen = screen_genes(data)
+    return Learnt(data, *approximate_fit(data, screen))

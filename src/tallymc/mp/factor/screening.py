@@ -1,0 +1,155 @@
+"""What a quick pass over every gene says: how genes vary, how many differ, and which do."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import special
+from scipy.cluster import hierarchy
+
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.mp.data import TrainingData
+
+# A class difference is a mixture of normals with these variances, in units of the gene's own.
+EFFECT_VARIANCES = np.r_[1e-4, 4.0 ** np.arange(-2, 5)]
+# A gene's variance leans on that of similar genes with the weight of this many samples.
+VARIANCE_DOF = 5.0
+_LEAST_VARIANCE = 0.01
+_GENES_PER_BIN = 50
+# Above this mean count, biological variance can be told from Poisson noise.
+_WELL_COUNTED = 5.0
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Hyperparameters learnt from a whole table.
+
+    Attributes
+    ----------
+    contrasts : (label, contrast) what a unit difference between two groups of classes adds to each.
+    effect_weights : (contrast, component) the share of genes with each of `EFFECT_VARIANCES`.
+    typical_variance : (gene,) biological variance of log concentration among genes of this level.
+    promise : (contrast, gene) the squared difference, standardised and shrunk.
+    depth_sd : the spread of the shift that all of a sample's genes share.
+    """
+
+    contrasts: FloatArray
+    effect_weights: FloatArray
+    typical_variance: FloatArray
+    promise: FloatArray
+    depth_sd: float
+
+    def best_genes(self, number: int) -> IntArray:
+        """The contrasts take turns, so that one distinct class cannot claim every gene."""
+        by_turn = np.argsort(-self.promise, axis=1, kind="stable")[:, :number].T.ravel()
+        return by_turn[np.sort(np.unique(by_turn, return_index=True)[1])][:number]
+
+    def with_genes(self, index: IntArray) -> Self:
+        return replace(
+            self, typical_variance=self.typical_variance[index], promise=self.promise[:, index]
+        )
+
+
+def screen_genes(data: TrainingData) -> Screen:
+    """Learn from the log counts of all genes, by moments and by maximum marginal likelihood."""
+    depth = data.depth / np.exp(np.log(data.depth).mean())
+    logs = data.counts.astype(np.float32, order="C")
+    logs /= depth[:, None].astype(np.float32)
+    logs += 0.5
+    np.log(logs, out=logs)
+    means, residual, dof = _regress(logs, data)
+    variance = np.einsum("ij,ij->j", residual, residual).astype(float) / dof
+    level = np.exp(means.mean(axis=0))
+    trend = _trend(level, variance, dof)
+    variance = (VARIANCE_DOF * trend + dof * variance) / (VARIANCE_DOF + dof)
+    thinness = np.mean(1 / depth)
+    poisson_variance = np.maximum(level - 0.5, 0) * thinness / (level * (level + 0.5 * thinness))
+    biological_share = np.clip(1 - poisson_variance / variance, 0.1, 1)
+
+    standardised = means / np.sqrt(variance)
+    contrasts = _contrasts(standardised, data.class_sizes)
+    weighted = contrasts.T * data.class_sizes
+    information = np.einsum("ck,kc->c", weighted, contrasts)
+    z_squared = (weighted @ standardised) ** 2 / information[:, None]
+    weights, kept = zip(
+        *map(_fit_effects, z_squared, np.outer(information, biological_share)), strict=True
+    )
+    # The second term is what independent genes would give.
+    shared = np.sum(residual.mean(axis=1, dtype=float) ** 2) / dof - variance.mean() / len(level)
+    return Screen(
+        contrasts=contrasts,
+        effect_weights=np.array(weights),
+        typical_variance=_biological_variance(level, trend, poisson_variance),
+        promise=z_squared * np.array(kept) ** 2,
+        depth_sd=float(np.sqrt(max(shared, 0))),
+    )
+
+
+def _regress(logs: FloatArray, data: TrainingData) -> tuple[FloatArray, FloatArray, int]:
+    """Class means, residuals (written over `logs`) and their degrees of freedom."""
+    members = np.eye(len(data.labels))[data.label_index]
+    covariates = data.covariates - data.covariates.mean(axis=0)
+    averaging = np.linalg.pinv(members)
+    # Only the variation within classes tells a covariate's effect from the classes'.
+    within = covariates - members @ (averaging @ covariates)
+    to_slopes = np.linalg.pinv(np.where(np.abs(within) > 1e-9, within, 0), rtol=1e-6)
+    solve = np.vstack([averaging - averaging @ covariates @ to_slopes, to_slopes])
+    coefficients = solve.astype(logs.dtype) @ logs
+    design = np.hstack([members, covariates])
+    logs -= design.astype(logs.dtype) @ coefficients
+    dof = len(data) - np.linalg.matrix_rank(design)
+    return coefficients[: len(data.labels)].astype(float), logs, max(int(dof), 1)
+
+
+def _trend(level: FloatArray, variance: FloatArray, dof: int) -> FloatArray:
+    """The geometric mean variance among genes of about each level."""
+    order = np.argsort(level)
+    bins = np.array_split(order, int(np.clip(len(level) // _GENES_PER_BIN, 1, 20)))
+    log_level = np.log(level)
+    log_variance = np.log(variance + 1e-3) - special.digamma(dof / 2) + np.log(dof / 2)
+    knots = np.array([(log_level[genes].mean(), log_variance[genes].mean()) for genes in bins])
+    return np.exp(np.interp(log_level, *knots.T))
+
+
+def _biological_variance(level: FloatArray, trend: FloatArray, poisson: FloatArray) -> FloatArray:
+    """Genes with few counts hide their variance, so they borrow that of the others."""
+    counted = level > _WELL_COUNTED
+    borrowed = np.median((trend - poisson)[counted]) if counted.any() else 0.0
+    variance = np.where(counted, trend - poisson, np.maximum(trend, borrowed))
+    return np.maximum(variance, _LEAST_VARIANCE)
+
+
+def _contrasts(means: FloatArray, sizes: IntArray) -> FloatArray:
+    """One contrast for each branching of a tree of the classes; they are orthogonal over samples."""
+    groups = list(np.eye(len(sizes)))
+    contrasts = []
+    for pair in hierarchy.linkage(means, "average")[:, :2].astype(int):
+        first, second = (groups[index] for index in pair)
+        share = (first @ sizes) / ((first + second) @ sizes)
+        contrasts.append(share * second - (1 - share) * first)
+        groups.append(first + second)
+    return np.transpose(contrasts)
+
+
+def _fit_effects(z_squared: FloatArray, information: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The mixture's weights by EM, and the share of each gene's difference that they keep.
+
+    A z score has variance 1 + information * effect variance. EM runs on bins of similar genes.
+    """
+    row, column = np.rint(8 * np.log1p(z_squared)), np.rint(10 * information / information.max())
+    cell = (11 * row + column).astype(int)
+    counts = np.bincount(cell)
+    used = counts > 0
+    counts = counts[used]
+    typical_z, typical_information = (
+        np.bincount(cell, values)[used] / counts for values in (z_squared, information)
+    )
+    spread = 1 + np.outer(typical_information, EFFECT_VARIANCES)
+    likelihood = special.softmax(-0.5 * (np.log(spread) + typical_z[:, None] / spread), axis=1)
+    weights = np.full(len(EFFECT_VARIANCES), 1 / len(EFFECT_VARIANCES))
+    for _ in range(100):
+        # One imaginary gene, spread over the components, keeps each of them possible.
+        weights = weights * ((counts / (likelihood @ weights)) @ likelihood) + 1 / len(weights)
+        weights /= len(cell) + 1
+    kept = (likelihood * (1 - 1 / spread)) @ weights / (likelihood @ weights)
+    return weights, kept[np.cumsum(used)[cell] - 1]

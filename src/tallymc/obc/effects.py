@@ -1,0 +1,60 @@
+"""The genes that carry the decision."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tallymc.arrays import FloatArray
+from tallymc.errors import InputError
+from tallymc.obc.trace import data_of
+
+
+def gene_effects(idata: xr.DataTree, probability: float) -> pd.DataFrame:
+    """See `OptimalBayesianClassifier.gene_effects`."""
+    if not 0 < probability < 1:
+        raise InputError(f"An interval's probability lies between 0 and 1, not {probability}.")
+    data, posterior = data_of(idata), idata["posterior"].to_dataset()
+    mu = posterior["mu"].broadcast_like(posterior["label"]).transpose(..., "label", "gene").values
+    mu = mu.reshape(-1, *mu.shape[-2:])
+    mean, genes = mu.mean(axis=0, dtype=float), np.arange(len(data.genes))
+    order = np.argsort(mean, axis=0, kind="stable")
+    low, high = order[0], order[-1]
+    change = (mu[:, high, genes] - mu[:, low, genes]).astype(float) / np.log(2)
+    lower, upper = np.quantile(change, [(1 - probability) / 2, (1 + probability) / 2], axis=0)
+
+    shares = []
+    for pair in map(list, combinations(range(len(mean)), 2)):
+        poisson_variance = 1 / (np.median(data.depth) * np.exp(mean[pair]).mean(axis=0))
+        difference = mean[pair[1]] - mean[pair[0]]
+        terms = difference * _discriminant(idata, difference, poisson_variance)
+        shares.append(terms / (terms.sum() or 1))
+    table = pd.DataFrame(
+        {
+            "share": np.mean(shares, axis=0),
+            "higher_in": data.labels[high],
+            "lower_in": data.labels[low],
+            "log2_fold_change": change.mean(axis=0),
+            "lower": lower,
+            "upper": upper,
+        },
+        pd.Index(data.genes, name="gene"),
+    )
+    return table.sort_values("share", ascending=False, kind="stable")
+
+
+def _discriminant(idata: xr.DataTree, difference: FloatArray, noise: FloatArray) -> FloatArray:
+    """(covariance + diag(noise))^-1 difference, with the covariance averaged over the classes."""
+    if "cov" in idata["posterior"]:
+        cov = idata["posterior"]["cov"].values
+        return np.linalg.solve(
+            cov.reshape(-1, *cov.shape[-2:]).mean(axis=0) + np.diag(noise), difference
+        )
+    loadings, diagonal = (
+        idata["predictive"]["loadings"].values,
+        idata["predictive"]["variance"].values + noise,
+    )
+    weighted = loadings / diagonal
+    scores = np.linalg.solve(np.eye(len(loadings)) + weighted @ loadings.T, weighted @ difference)
+    return (difference - scores @ loadings) / diagonal

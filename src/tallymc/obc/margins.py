@@ -1,0 +1,127 @@
+"""What held-out margins say about a classifier's error, and about how far to trust its odds.
+
+A margin is a sample's log density under its own class less that under its best rival. Counting
+negative margins wastes most of what twenty of them say, so they are modelled as a Student-t,
+whose tails leave room for a mislabelled sample.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from tallymc.arrays import FloatArray, IntArray
+
+_TAIL_DOF = 3
+# Held-out samples share training data, so each is worth less than an independent one.
+_WEIGHT = 0.6
+# A mistake has spoken once already, through its margin.
+_MISTAKE_WEIGHT = 0.3
+# On the logit scale, how far the errors may lie from what the Student-t implies.
+_SHARED_DISCREPANCY, _CLASS_DISCREPANCY = 1.2, 0.5
+# The prior chance that the genes say nothing at all about the classes.
+_NO_SIGNAL = 0.1
+_ERRORS = special.expit(np.linspace(-9, 3, 81))
+_SCALES = np.geomspace(0.01, 2, 40)
+_DEVIATIONS = np.linspace(-4, 4, 81)
+_CANDIDATES = 1000
+_SHARPNESS = np.geomspace(0.01, 60, 120)
+_TEMPERATURES = 16
+
+
+class HeldOut(NamedTuple):
+    """(sample, label) log densities from fits that did not see the sample, and its (sample,) class."""
+
+    log_density: FloatArray
+    label_index: IntArray
+
+    @property
+    def n_classes(self) -> int:
+        return self.log_density.shape[1]
+
+    def margins(self, bonus: FloatArray | float = 0.0) -> FloatArray:
+        score, own = self.log_density + bonus, np.eye(self.n_classes, dtype=bool)[self.label_index]
+        return score[own] - np.where(own, -np.inf, score).max(axis=1)
+
+    @property
+    def unit(self) -> float:
+        """The typical size of a margin."""
+        return float(np.sqrt(np.sum(self.margins() ** 2) / max(len(self.label_index), 1))) or 1.0
+
+    def by_class(self, values: FloatArray | None = None) -> FloatArray:
+        """(label,) sums, or without values, sizes."""
+        return np.bincount(self.label_index, values, minlength=self.n_classes)
+
+    @property
+    def balancing_weights(self) -> FloatArray:
+        """(sample,) equal in sum for each class, and worth in all what so weighted a mean is worth."""
+        weights = 1 / self.by_class()[self.label_index]
+        return weights * weights.sum() / max(np.sum(weights**2), 1e-300)
+
+
+def _margin_posterior(held: HeldOut) -> tuple[FloatArray, FloatArray]:
+    """A grid of balanced errors, ending at chance, and the (error, scale) posterior on it."""
+    chance = 1 - 1 / held.n_classes
+    errors = np.r_[_ERRORS[chance - 0.01 > _ERRORS], chance]
+    # Beta(0.2, 1), on a grid that is even in the logit.
+    prior = errors**0.2 * (1 - errors)
+    prior[-1] += prior.sum() * _NO_SIGNAL / (1 - _NO_SIGNAL)
+    standardised = held.margins() / held.unit / _SCALES[:, None]
+    gap = standardised + special.stdtrit(_TAIL_DOF, errors)[:, None, None]
+    log_density = -0.5 * (_TAIL_DOF + 1) * np.log1p(gap**2 / _TAIL_DOF) - np.log(_SCALES)[:, None]
+    log_posterior = _WEIGHT * log_density @ held.balancing_weights + np.log(prior)[:, None]
+    return errors, special.softmax(log_posterior)
+
+
+def inverse_temperatures(held: HeldOut) -> FloatArray:
+    """Equally likely factors for the log densities. None makes the model surer than it was.
+
+    Held-out samples are often all classified correctly, and the likelihood then has no maximum.
+    So the prior expects a typical margin to be worth about the odds of a correct call.
+    """
+    errors, posterior = _margin_posterior(held)
+    error = errors @ posterior.sum(axis=1)
+    expected = 1.5 * max(np.log((1 - error) / error * (held.n_classes - 1)), 0.05)
+    factors = _SHARPNESS / held.unit
+    log_probability = special.log_softmax(factors[:, None, None] * held.log_density, axis=2)
+    own = log_probability[:, np.arange(len(held.label_index)), held.label_index]
+    log_posterior = own @ held.balancing_weights - 0.5 * (np.log(_SHARPNESS / expected) / 0.5) ** 2
+    cumulative = np.cumsum(special.softmax(log_posterior))
+    levels = (np.arange(_TEMPERATURES) + 0.5) / _TEMPERATURES
+    return np.minimum(np.interp(levels, cumulative, factors), 1)
+
+
+def class_error_draws(
+    held: HeldOut, bonus: FloatArray, size: int, rng: np.random.Generator
+) -> FloatArray:
+    """(draw, label) error rates of the rule that adds the (label,) `bonus` to the log densities.
+
+    The Student-t serves as a prior for each class's count of mistakes, which prevails when
+    samples are many.
+    """
+    errors, posterior = _margin_posterior(held)
+    cells = rng.choice(posterior.size, _CANDIDATES, p=posterior.ravel())
+    error, scale = errors[cells // len(_SCALES)], _SCALES[cells % len(_SCALES)]
+    sizes, mistakes = (
+        held.by_class(),
+        held.by_class((held.margins(bonus) < 0) + 0.5 * (held.margins(bonus) == 0)),
+    )
+    shift = held.by_class(held.margins(bonus) - held.margins()) / np.maximum(sizes, 1) / held.unit
+    centre = special.stdtr(
+        _TAIL_DOF, special.stdtrit(_TAIL_DOF, error)[:, None] - shift / scale[:, None]
+    )
+    chance = errors[-1]
+    # Near chance there is no tail of rare mistakes for the Student-t to misjudge.
+    shared = _SHARED_DISCREPANCY * (1 - error / chance) * rng.standard_normal(_CANDIDATES)
+    log_odds = special.logit(centre) + shared[:, None]
+    rates = special.expit(log_odds[..., None] + _CLASS_DISCREPANCY * _DEVIATIONS)
+    log_likelihood = special.xlogy(mistakes[:, None], rates) + special.xlog1py(
+        (sizes - mistakes)[:, None], -rates
+    )
+    log_weight = _MISTAKE_WEIGHT * log_likelihood - 0.5 * _DEVIATIONS**2
+    evidence = special.logsumexp(log_weight, axis=2).sum(axis=1)
+    chosen = rng.choice(_CANDIDATES, size, p=special.softmax(evidence))
+    cumulative = special.softmax(log_weight, axis=2).cumsum(axis=2)[chosen]
+    level = rng.random((size, held.n_classes, 1)) * cumulative[..., -1:]
+    index = np.sum(cumulative < level, axis=2, keepdims=True)
+    return np.take_along_axis(rates[chosen], index, axis=2)[..., 0]

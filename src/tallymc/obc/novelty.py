@@ -1,0 +1,52 @@
+"""Flagging a new sample that fits no class."""
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from tallymc.arrays import BoolArray, FloatArray
+from tallymc.errors import InputError
+from tallymc.mp.data import Samples, TrainingData
+from tallymc.mp.factor.learning import learn
+from tallymc.obc.factor_density import FactorDensity
+from tallymc.obc.folds import held_out, on_genes
+from tallymc.obc.trace import data_of, groups_of, settings_of
+from tallymc.obc.training import folds_for, genes_chosen
+
+_FALSE_ALARMS = 0.005
+
+
+def _density(data: TrainingData) -> FactorDensity:
+    _, prior, moments = learn(data, "all")
+    return FactorDensity.from_moments(prior, moments)
+
+
+def _distance(misfit: FloatArray) -> FloatArray:
+    """From the nearest class. The cube root makes a chi-squared variable nearly normal."""
+    return np.cbrt(misfit.min(axis=1))
+
+
+class Novelty:
+    """Compares a sample's misfit with that of training samples when they were held out.
+
+    The yardstick is the default model on the fit's genes, whatever the fit's prior: a density
+    falls as depth rises, but this model's deviance does not.
+    """
+
+    def __init__(self, idata: xr.DataTree) -> None:
+        table, settings = data_of(idata, all_genes=True), settings_of(idata)
+
+        def misfit(part: TrainingData, new: Samples) -> FloatArray:
+            chosen = genes_chosen(part, settings)
+            return _density(chosen).misfit(on_genes(new, part, chosen))
+
+        usual = _distance(held_out(table, folds_for(table, groups_of(idata), settings), misfit))
+        usual = usual[~np.isnan(usual)]
+        if len(usual) < 2:
+            raise InputError("Too few training samples can be held out to say what is unusual.")
+        reach = special.stdtrit(len(usual) - 1, 1 - _FALSE_ALARMS) * np.sqrt(1 + 1 / len(usual))
+        self._limit = max(usual.mean() + reach * usual.std(ddof=1), np.quantile(usual, 0.98))
+        self._density = _density(data_of(idata))
+
+    def flags(self, samples: Samples) -> BoolArray:
+        return _distance(self._density.misfit(samples)) > self._limit
