@@ -106,6 +106,10 @@ class Layout:
         by_class = (residual[..., self.label_index == k, :] for k in range(self.n_classes))
         return np.stack([part.mT @ part for part in by_class], axis=-3)
 
+    def scatter_of(self, target: Target, stored: State) -> FloatArray:
+        """(draw, class, gene, gene) the scatter of the log concentrations around their mean."""
+        return self.scatter(self.unpad(stored.log_rate - target.offset - stored.mu[..., None]))
+
     def target(
         self,
         counts: FloatArray | IntArray,

@@ -1,5 +1,6 @@
 """The predictive distribution of a fit with a full covariance matrix."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,7 @@ import xarray as xr
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.mp.counts import LARGEST_COUNT
 from tallymc.mp.data import Samples
-from tallymc.obc.mixture import NORMAL_DOF, Components, LatentMixture
+from tallymc.obc.mixture import Components, LatentMixture
 
 FAMILY = "dense"
 # With more genes a few draws dominate the average, and its noise exceeds the error of pooling them.
@@ -27,8 +28,23 @@ def _normal_components(posterior: xr.Dataset, label: int) -> Components:
     if "log_depth_sd" in posterior:
         # An error in depth moves all of a sample's genes together.
         cov = cov + draws("log_depth_sd")[:, None, None] ** 2
-    effect = draws("effect") if "effect" in posterior else np.zeros((len(mu), 0, mu.shape[1]))
-    return Components(mu, cov, np.full(len(mu), NORMAL_DOF), effect)
+    normals = Components.normal(mu, cov)
+    return normals._replace(effect=draws("effect")) if "effect" in posterior else normals
+
+
+def integrate_covariance(normals: Components, dof: FloatArray, scale: FloatArray) -> Components:
+    """The Student-ts that normals become when each one's covariance is this inverse Wishart."""
+    dof = dof.ravel() - normals.location.shape[1] + 1
+    return normals._replace(scale=scale.reshape(normals.scale.shape) / dof[:, None, None], dof=dof)
+
+
+def condense(components: Components) -> Components:
+    """The components that a class's density is averaged over."""
+    size, genes = components.location.shape
+    if genes > MOST_MIXTURE_GENES:
+        return components.pooled()
+    # Shuffled, because a density may be settled by the first few hundred.
+    return components.take(np.random.default_rng(0).permutation(size)[:_MOST_COMPONENTS])
 
 
 def predictive_group(
@@ -42,17 +58,10 @@ def predictive_group(
     by_class = []
     for label in range(posterior.sizes["label"]):
         components = _normal_components(posterior, label)
-        size, genes = components.location.shape
         if conditional is not None:
             dof, scale = (array[:, :, min(label, array.shape[2] - 1)] for array in conditional)
-            dof = dof.ravel() - genes + 1
-            scale = scale.reshape(size, genes, genes) / dof[:, None, None]
-            components = components._replace(scale=scale, dof=dof)
-        # Shuffled, because a density may be settled by the first few hundred.
-        order = np.random.default_rng(0).permutation(size)[:_MOST_COMPONENTS]
-        by_class.append(
-            components.pooled() if genes > MOST_MIXTURE_GENES else components.take(order)
-        )
+            components = integrate_covariance(components, dof, scale)
+        by_class.append(condense(components))
     location, scale, dof, effect = map(np.array, zip(*by_class, strict=True))
     first = ("label", "component")
     return xr.Dataset(
@@ -66,20 +75,27 @@ def predictive_group(
     )
 
 
-class DensePredictive:
+class MixtureDensities:
+    """The effective densities of classes that each have a mixture of latent Student-ts."""
+
+    def __init__(self, by_class: Iterable[Components]) -> None:
+        self._mixtures = [LatentMixture(components) for components in by_class]
+
+    def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
+        return np.column_stack([mix.log_density(samples, rough=rough) for mix in self._mixtures])
+
+
+class DensePredictive(MixtureDensities):
     """See `Predictive`."""
 
     def __init__(self, idata: xr.DataTree) -> None:
         self._posterior, group = idata["posterior"].to_dataset(), idata["predictive"]
         arrays = [group[name].values for name in Components._fields]
-        self._mixtures = [LatentMixture(Components(*parts)) for parts in zip(*arrays, strict=True)]
+        super().__init__(Components(*parts) for parts in zip(*arrays, strict=True))
 
     @cached_property
     def _draws(self) -> list[Components]:
         return [_normal_components(self._posterior, label) for label in range(len(self._mixtures))]
-
-    def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
-        return np.column_stack([mix.log_density(samples, rough=rough) for mix in self._mixtures])
 
     def draw_log_density(self, samples: Samples, label: int) -> FloatArray:
         return LatentMixture(self._draws[label]).component_log_density(samples)

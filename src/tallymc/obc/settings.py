@@ -48,16 +48,13 @@ class Settings:
     @classmethod
     def checked(cls, parameters: Mapping[str, Any]) -> "Settings":
         settings = cls(**parameters)
-        _one_of("normalization", settings.normalization, NORMALIZATIONS)
-        _one_of("sampler", settings.sampler, SAMPLERS)
+        one_of("normalization", settings.normalization, NORMALIZATIONS)
+        one_of("sampler", settings.sampler, SAMPLERS)
         if not (callable(settings.prior) or isinstance(settings.prior, MPPrior)):
-            _one_of("prior", settings.prior, PRIORS, ", an MPPrior or a function")
-        if isinstance(settings.genes, Integral):
-            _positive("genes", settings.genes)
-        elif np.ndim(settings.genes) == 0:
-            _one_of("genes", settings.genes, ("auto", "all"), ", a number or a list of names")
-        _positive("draws", settings.draws)
-        _positive("chains", settings.chains)
+            one_of("prior", settings.prior, PRIORS, ", an MPPrior or a function")
+        check_genes(settings.genes)
+        positive("draws", settings.draws)
+        positive("chains", settings.chains)
         if isinstance(settings.random_state, Integral):
             return settings
         seed = np.random.default_rng(settings.random_state).integers(2**32)
@@ -75,12 +72,19 @@ class Settings:
         return cls(**from_json(text))
 
 
-def _one_of(name: str, value: Any, allowed: tuple[str, ...], others: str = "") -> None:
+def check_genes(genes: Any) -> None:
+    if isinstance(genes, Integral):
+        positive("genes", genes)
+    elif np.ndim(genes) == 0:
+        one_of("genes", genes, ("auto", "all"), ", a number or a list of names")
+
+
+def one_of(name: str, value: Any, allowed: tuple[str, ...], others: str = "") -> None:
     if not isinstance(value, str) or value not in allowed:
         raise InputError(f"{name} must be one of {name_some(allowed, 9)}{others}, not {value!r}.")
 
 
-def _positive(name: str, value: Any) -> None:
+def positive(name: str, value: Any) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise InputError(f"{name} must be a whole number from 1, not {value!r}.")
 

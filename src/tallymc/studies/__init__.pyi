@@ -1,0 +1,13 @@
+from .peers import KNN as KNN
+from .peers import LDA as LDA
+from .peers import SVM as SVM
+from .peers import Logistic as Logistic
+from .peers import PoissonLDA as PoissonLDA
+from .peers import ShrinkageLDA as ShrinkageLDA
+from .peers import paper_peers as paper_peers
+from .peers import strong_peers as strong_peers
+from .problems import Problem as Problem
+from .problems import hc_problem as hc_problem
+from .problems import ic_problem as ic_problem
+from .quick import QuickOBC as QuickOBC
+from .transcriptome import simulate_transcriptome as simulate_transcriptome

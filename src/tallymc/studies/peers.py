@@ -1,0 +1,150 @@
+"""Classifiers to compare with: the paper's three, and three that are harder to beat."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
+from sklearn.utils.metaestimators import available_if
+
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.errors import InputError
+from tallymc.mp.data import Samples, TrainingData
+from tallymc.studies.base import CountClassifier
+
+# Shrinkage LDA solves with a dense covariance, whose cost is cubic in the genes.
+MOST_SHRINKAGE_GENES = 3000
+_POWERS = np.linspace(0.02, 1, 50)
+
+
+class _Standardised(CountClassifier):
+    """A scikit-learn model of counts over depth, with each gene centred and scaled."""
+
+    _logged = False
+
+    @abstractmethod
+    def _model(self) -> Any: ...
+
+    def _values(self, samples: Samples) -> FloatArray:
+        # In units of the typical depth, the pseudo-count is one read however depth is stated.
+        values = samples.counts * (self.typical_depth_ / samples.depth[:, None])
+        return np.log1p(values) if self._logged else values
+
+    def _features(self, samples: Samples) -> FloatArray:
+        return (self._values(samples) - self.centre_) / self.spread_
+
+    def _learn(self, data: TrainingData, table: TrainingData) -> None:
+        self.typical_depth_ = np.exp(np.log(data.depth).mean())
+        values = self._values(data)
+        varies = np.ptp(values, axis=0) > 0
+        self.centre_, self.spread_ = values.mean(axis=0), np.where(varies, values.std(axis=0), 1)
+        model = self._model() if varies.any() else DummyClassifier()
+        self.model_ = model.fit(self._features(data), data.label_index)
+
+    def classify(self, samples: Samples) -> IntArray:
+        return self.model_.predict(self._features(samples))
+
+    @available_if(lambda self: hasattr(self._model(), "predict_proba"))
+    def predict_proba(self, X: Any) -> FloatArray:
+        """(sample, class) probabilities."""
+        features = self._features(self._samples(X))
+        return self.model_.predict_proba(features)
+
+
+class LDA(_Standardised):
+    """Linear discriminant analysis of standardised counts. See `CountClassifier`."""
+
+    def _model(self) -> Any:
+        return LinearDiscriminantAnalysis()
+
+
+class KNN(_Standardised):
+    """The vote of the three nearest neighbours in standardised counts. See `CountClassifier`."""
+
+    def _model(self) -> Any:
+        return KNeighborsClassifier(3)
+
+
+class SVM(_Standardised):
+    """An RBF support vector machine, C = 1, on standardised counts. See `CountClassifier`."""
+
+    def _model(self) -> Any:
+        return SVC()
+
+
+class ShrinkageLDA(_Standardised):
+    """LDA of log counts with a Ledoit-Wolf covariance. See `CountClassifier`."""
+
+    _logged = True
+
+    def _model(self) -> Any:
+        return LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto")
+
+    def _learn(self, data: TrainingData, table: TrainingData) -> None:
+        if len(data.genes) > MOST_SHRINKAGE_GENES:
+            raise InputError(
+                f"Shrinkage LDA takes up to {MOST_SHRINKAGE_GENES:,} genes, not "
+                f"{len(data.genes):,}. Give `genes` a number to choose."
+            )
+        super()._learn(data, table)
+
+
+class Logistic(_Standardised):
+    """Ridge logistic regression, C = 1, on standardised log counts. See `CountClassifier`."""
+
+    _logged = True
+
+    def _model(self) -> Any:
+        return LogisticRegression(max_iter=1000)
+
+
+class PoissonLDA(CountClassifier):
+    """Witten's (2011) Poisson LDA, without shrinkage of genes. See `CountClassifier`.
+
+    Counts and depths are raised to the power, `power_`, that leaves them Poisson-like in spread.
+    """
+
+    def _learn(self, data: TrainingData, table: TrainingData) -> None:
+        self.power_ = min(_POWERS, key=lambda power: abs(_dispersion(data, power) - 1))
+        counts, depth = data.counts**self.power_, data.depth**self.power_
+        members = np.arange(len(data.labels))[:, None] == data.label_index
+        self.level_ = counts.sum(axis=0) / depth.sum()
+        # The posterior mean under a Gamma(1, 1) prior, so that no ratio is zero.
+        self.ratio_ = (members @ counts + 1) / (np.outer(members @ depth, self.level_) + 1)
+        self.class_prior_ = data.class_sizes / len(data)
+
+    def _scores(self, samples: Samples) -> FloatArray:
+        expected = np.outer(samples.depth**self.power_, self.ratio_ @ self.level_)
+        observed = samples.counts**self.power_ @ np.log(self.ratio_).T
+        return observed - expected + np.log(self.class_prior_)
+
+    def classify(self, samples: Samples) -> IntArray:
+        return self._scores(samples).argmax(axis=1)
+
+    def predict_proba(self, X: Any) -> FloatArray:
+        """(sample, class) probabilities."""
+        return softmax(self._scores(self._samples(X)), axis=1)
+
+
+def _dispersion(data: TrainingData, power: float) -> float:
+    """Pearson's statistic over its degrees of freedom, for powered counts without class effects."""
+    counts, depth = data.counts[:, data.counts.any(axis=0)] ** power, data.depth**power
+    expected = np.outer(depth / depth.sum(), counts.sum(axis=0))
+    return ((counts - expected) ** 2 / expected).sum() / max(counts[1:].size, 1)
+
+
+def paper_peers(genes: Any = "all", **settings: Any) -> dict[str, CountClassifier]:
+    """The paper's peers by name, each with these settings of `CountClassifier`."""
+    kinds = {"LDA": LDA, "3NN": KNN, "SVM": SVM}
+    return {name: kind(genes, **settings) for name, kind in kinds.items()}
+
+
+def strong_peers(genes: Any = 50, **settings: Any) -> dict[str, CountClassifier]:
+    """The peers that suit counts, by name, each with these settings of `CountClassifier`."""
+    kinds = {"shrinkage LDA": ShrinkageLDA, "logistic": Logistic, "Poisson LDA": PoissonLDA}
+    return {name: kind(genes, **settings) for name, kind in kinds.items()}
