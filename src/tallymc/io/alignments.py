@@ -19,7 +19,7 @@ import pandas as pd
 from tallymc.arrays import IntArray
 from tallymc.errors import InputError, name_some
 from tallymc.io.tables import check_size
-from tallymc.io.text import FilePath, check_choice, check_unique, read_bytes, tidy, to_utf8
+from tallymc.io.text import FilePath, check_choice, check_unique, counted, read_bytes, tidy, to_utf8
 
 type Alphabet = Literal["auto", "protein", "nucleotide"]
 
@@ -70,7 +70,8 @@ def read_alignment(
     values = {letter: value for letter, value in values.items() if value not in unknown}
 
     table = _as_table(names, letters, values)
-    notes = [f"Read {len(names):,} {kind} sequences of {letters.shape[1]:,} sites.", *recoded]
+    size = f"Read {counted(len(names), f'{kind} sequence')} of {counted(table.shape[1], 'site')}."
+    notes = [size, *recoded]
     if absent := [letter for letter in found if letter not in values]:
         share = sum(found[letter] for letter in absent) / letters.size
         notes.append(f"{share:.2%} of the cells are missing: they hold {name_some(absent, 20)}.")
@@ -103,12 +104,14 @@ def _read_records(path: FilePath) -> Iterator[tuple[str, str]]:
     lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
     if form != "fasta":
         return _read_blocks(lines.read().strip() + "\n", form, path)
-    return SimpleFastaParser(line.lstrip() for line in lines if not line.startswith((";", "#")))
+    return SimpleFastaParser(line for line in map(str.strip, lines) if line and line[0] != ";")
 
 
 def _read_blocks(text: str, form: str, path: FilePath) -> Iterator[tuple[str, str]]:
     from Bio import AlignIO
 
+    if text.count("\n") == 1:  # The Clustal parser would wait for a record for ever.
+        raise InputError(f"{path} has no record.")
     # PHYLIP's dialects differ in where a name ends, and only the stated length tells them apart.
     dialects = ["phylip-relaxed", "phylip", "phylip-sequential"] if form == "phylip" else [form]
     reason = "its sequences do not have the stated length"

@@ -1,7 +1,9 @@
 """Tables of categories, and partitions of their rows."""
 
+import re
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError, name_some
@@ -9,9 +11,10 @@ from tallymc.io.labels import read_labels
 from tallymc.io.outputs import unguard
 from tallymc.io.spellings import unify
 from tallymc.io.tables import UNNAMED, Table, find_columns, is_corner, open_table
-from tallymc.io.text import FilePath, check_unique, listed
+from tallymc.io.text import FilePath, check_unique, counted, keyword, listed
 
 MOST_NOTES = 20
+REMARKS = re.compile(r"notes?|comments?|remarks?")
 
 
 def read_categories(
@@ -46,7 +49,7 @@ def read_categories(
     table.check_rows(allow_short=False)
     if header is None:
         header = id_column is not None or _has_header(table)
-    cells = table.cells(header=header, dtype="category")
+    cells = table.cells(header=header, dtype=object)
     headings = table.first_row if header else [str(i) for i in cells]
     name_column = table.name_column() if header else 0
     if id_column is not None:
@@ -56,6 +59,10 @@ def read_categories(
         left_out.add(0)
 
     notes = table.notes
+    remarks = [i for i, name in enumerate(headings) if REMARKS.fullmatch(keyword(name))]
+    if remarks:
+        left_out.update(remarks)
+        notes.append(f"Set aside {name_some(headings[i] for i in remarks)}.")
     announced = id_column is not None or (header and is_corner(headings[name_column]))
     if announced or 3 * cells[name_column].nunique() > len(cells):
         names = table.row_names(cells[name_column], header=header)
@@ -69,7 +76,7 @@ def read_categories(
     for i, column in cells.items():
         if i in left_out:
             continue
-        values, merged = unify(column.array, unknown, match_case=match_case)
+        values, merged = unify(column, unknown, match_case=match_case)
         if not len(values.categories) and not (headings[i] if header else i < table.width - 1):
             continue
         if not headings[i]:
@@ -86,8 +93,10 @@ def read_categories(
     result.columns.name = "site"
     if varied := [site for site, v in by_site.items() if len(v.categories) > max(20, len(v) / 2)]:
         notes.append(f"Most rows have a value of their own in {name_some(varied)}: no categories?")
+    if len(blank := result.index[np.logical_and.reduce([v.codes < 0 for v in columns])]):
+        notes.append(f"These rows have no values at all: {name_some(blank)}.")
     layout = "" if header else ", with no header"
-    size = f"Read {len(names):,} rows and {len(sites):,} columns of categories{layout}."
+    size = f"Read {counted(len(names), 'row')} and {counted(len(sites), 'column')}{layout}."
     result.attrs["notes"] = [size, *_abridge(list(dict.fromkeys(notes)))]
     return result
 

@@ -56,13 +56,14 @@ def read_count_file(
             notes.append(f"Set aside columns that hold no counts: {name_some(aside, 10)}.")
 
     cells = table.cells(header=has_header, dtype={name_column: str})
-    names = pd.Index(table.row_names(cells[name_column], header=has_header), dtype=str)
+    written = table.row_names(cells[name_column].tolist(), header=has_header)
+    names = pd.Index(written, dtype=str)
     columns = [i for i in columns if header[i] or not _is_blank(table, cells, i)]
     if is_gct(table.titles):
         _check_gct_size(table, len(names), len(columns))
     if not columns:
         raise InputError(f"{path} has no column of counts.")
-    keep = np.array([name in expected or not layouts.SUMMARY.fullmatch(name) for name in names])
+    keep = np.array([name in expected or not layouts.SUMMARY.fullmatch(name) for name in written])
     keep &= ~names.isin(ignore)
     if not keep.any():
         raise InputError(f"{path} has summary rows but no genes.")
@@ -75,8 +76,8 @@ def read_count_file(
 
     values = select(cells)
     estimated = layout is not None and layout.estimated
-    if estimated or table.from_workbook:
-        decimal = decimal or (None if table.separator == ";" else ".")
+    if estimated and table.separator != ";":
+        decimal = decimal or "."
     if _needs_closer_look(values, decimal):
         text = select(table.cells(header=has_header, dtype=object))
         values, more = parse_numbers(text, path, decimal, comma_separated=table.separator == ",")
@@ -94,14 +95,15 @@ def find_sample_files(folder: Path) -> tuple[list[Path], list[str]]:
         if path.is_file()
         and not any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
     )
-    for pattern in (pattern for layout in layouts.LAYOUTS for pattern in layout.files):
+    patterns = [pattern for layout in layouts.LAYOUTS for pattern in layout.files]
+    for pattern in [*patterns, "*.mtx", "*.mtx.gz"]:
         if files := [path for path in found if path.match(pattern)]:
-            return files, [f"Read the {len(files):,} files named {pattern} in {folder}."]
+            return files, [f"Read the {len(files):,} files named {pattern}."]
     files = [path for path in found if not layouts.NOT_COUNTS.search(path.name)]
     if not files:
         raise InputError(f"{folder} holds no files of counts.")
     others = [path.name for path in found if layouts.NOT_COUNTS.search(path.name)]
-    return files, [f"Passed over {name_some(others)} in {folder}."] if others else []
+    return files, [f"Passed over {name_some(others)} in the folder."] if others else []
 
 
 def _tell_layout(table: Table) -> tuple[Layout | None, list[str]]:

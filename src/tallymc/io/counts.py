@@ -13,8 +13,9 @@ from tallymc.io import layouts, matrices
 from tallymc.io.count_files import Numbers, find_sample_files, read_count_file
 from tallymc.io.layouts import Strand
 from tallymc.io.numbers import as_counts
+from tallymc.io.spellings import respell
 from tallymc.io.tables import check_size
-from tallymc.io.text import check_choice, check_unique, listed
+from tallymc.io.text import check_choice, check_unique, counted, listed
 
 
 def read_counts(
@@ -86,9 +87,16 @@ def read_counts(
 
     values = _without_duplicates(numbers, name, sum_duplicates)
     check_unique(values.index, "sample", name)
+    if spellings := respell(values.index, samples):
+        values.index = values.index.map(lambda name: spellings.get(name, name))
+        old, new = next(iter(spellings.items()))
+        numbers.notes.append(
+            f"Spelt {counted(len(spellings), 'sample name')} as expected: {old!r} is {new!r}."
+        )
     counts, rounded = as_counts(values, name, estimated=estimated or numbers.estimated)
     counts.index.name, counts.columns.name = "sample", "gene"
-    notes = [f"Read {len(counts):,} samples and {counts.shape[1]:,} genes.", *numbers.notes]
+    size = f"Read {counted(len(counts), 'sample')} and {counted(counts.shape[1], 'gene')}."
+    notes = [size, *numbers.notes]
     if len(empty := counts.index[~counts.to_numpy().any(axis=1)]):
         notes.append(f"These samples have no counts at all: {name_some(empty)}.")
     counts.attrs["notes"] = notes + rounded

@@ -21,18 +21,20 @@ def sheet_as_csv(content: bytes, path: FilePath, sheet: str | None) -> tuple[byt
         names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"{path} has no sheet {sheet!r}; it has {name_some(names, 20)}.")
-        sheets = map(book.get_sheet_by_name, names if sheet is None else [sheet])
-        chosen = next((found for found in sheets if found.width > 1), None)
+        for chosen in names if sheet is None else [sheet]:
+            cells = book.get_sheet_by_name(chosen, load_merged_cells=False)
+            rows = cells.to_python(skip_empty_area=False)
+            if sum(len(row) - row.count("") > 1 for row in rows) > 1:
+                break
+        else:
+            raise InputError(f"{path} has no sheet with a table on it.")
     except CalamineError as error:
         raise InputError(
             f"{path} is a damaged workbook, or an archive that must be unpacked first ({error})."
         ) from error
-    if chosen is None:
-        raise InputError(f"{path} has no sheet with a table on it.")
     text = io.StringIO()
-    rows = chosen.to_python(skip_empty_area=False)
     csv.writer(text).writerows(map(_as_typed, row) for row in rows)
-    notes = [f"Read the sheet {chosen.name!r}, one of {len(names)}."] if len(names) > 1 else []
+    notes = [f"Read the sheet {chosen!r}, one of {len(names)}."] if len(names) > 1 else []
     return text.getvalue().encode(), notes
 
 

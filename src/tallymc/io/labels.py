@@ -9,7 +9,7 @@ import pandas as pd
 from tallymc.errors import InputError, name_some
 from tallymc.io import matrices
 from tallymc.io.counts import read_counts
-from tallymc.io.spellings import unify
+from tallymc.io.spellings import same_value, unify
 from tallymc.io.tables import UNNAMED, find_columns, is_corner, is_number, open_table
 from tallymc.io.text import FilePath, check_unique, keyword, listed, read_bytes, to_utf8
 
@@ -62,8 +62,7 @@ def read_labels(
     (position,) = find_columns(header, [column], path) if column else _label_column(header, path)
     if column is None and len(header) > 1:
         notes.append(f"Took the classes from the column {header[position]!r}.")
-    written = pd.Categorical(cells.iloc[:, position].to_numpy(str))
-    values, merged = unify(written, listed(missing), match_case=match_case)
+    values, merged = unify(cells.iloc[:, position], listed(missing), match_case=match_case)
     if values.isna().all():
         raise InputError(f"{path}: the column {header[position]!r} is empty.")
     labels = pd.Series(values, cells.index.rename("sample"), name=header[position] or "label")
@@ -83,7 +82,7 @@ def _read_sheet(
     has_header = (
         cells is None
         or id_column is not None
-        or not (is_number(header[1]) or header[1] in cells[1][1:].str.strip().to_numpy())
+        or not (is_number(header[1]) or any(same_value(header[1], v) for v in set(cells[1][1:])))
     )
     if has_header or cells is None:
         cells = table.cells(header=True, dtype=str)

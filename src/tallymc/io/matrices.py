@@ -102,6 +102,6 @@ def _names_beside(path: Path, kinds: tuple[str, ...]) -> list[str]:
     beside = sorted(other for other in path.parent.iterdir() if other.name.startswith(starts))
     beside += [other for kind in kinds for other in sorted(path.parent.glob(f"{kind}t*"))]
     if not beside:
-        raise InputError(f"{path} needs a list of names beside it, such as {kinds[1]}tsv.")
+        raise InputError(f"{path} needs a list of names beside it, such as {kinds[0]}tsv.")
     lines = to_utf8(read_bytes(beside[0]), beside[0]).decode().splitlines()
     return [line.partition("\t")[0] for line in lines if line.strip()]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError
+from tallymc.io.text import counted
 
 MAX_COUNT = 10**12
 # Numbers by their decimal mark. The other mark may group thousands.
@@ -103,7 +104,8 @@ def as_counts(
                 "say so with estimated=True."
             )
         notes.append(
-            f"Rounded {fractions:,} fractional counts to the nearest integer, such as {example}."
+            f"Rounded {counted(fractions, 'fractional count')} to the nearest integer, "
+            f"such as {example}."
         )
     counts = whole.astype(np.int64, copy=False)
     return pd.DataFrame(counts, values.index, values.columns, copy=False), notes

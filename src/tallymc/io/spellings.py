@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,13 @@ LOOKS_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "?"}
 
 
 def unify(
-    column: pd.Categorical, missing: Collection[str], *, match_case: bool
+    column: pd.Series, missing: Collection[str], *, match_case: bool
 ) -> tuple[pd.Categorical, list[str]]:
     """Give each value its commonest spelling, make blank cells NA, and note what was merged."""
-    written = [tidy(value) for value in column.categories]
+    cells, distinct = pd.factorize(column.to_numpy(object))
+    written = [tidy(value) for value in distinct]
     uses: dict[str, int] = {}
-    for value, times in zip(written, np.bincount(column.codes), strict=True):
+    for value, times in zip(written, np.bincount(cells), strict=True):
         if value and value not in missing:
             uses[value] = uses.get(value, 0) + times
     keys = {value: value if match_case else _key(value) for value in uses}
@@ -37,7 +39,24 @@ def unify(
         f"Read {value!r} as a value. If it stands for unknown, name it with missing=."
         for value in sorted(LOOKS_MISSING & code.keys())
     ]
-    return pd.Categorical.from_codes(codes[column.codes], pd.Index(code, dtype=str)), notes
+    return pd.Categorical.from_codes(codes[cells], pd.Index(code, dtype=str)), notes
+
+
+def respell(names: Iterable[str], expected: Iterable[str]) -> dict[str, str]:
+    """The expected spelling of names whose case has changed, or that R has made "X01.a" of "01-a".
+
+    Only names with exactly one such partner are matched.
+    """
+    found, wanted = set(names), set(expected)
+    partners = defaultdict[str, tuple[list[str], list[str]]](lambda: ([], []))
+    for name in sorted(found ^ wanted):
+        key = re.sub(r"\W", ".", re.sub(r"^X(?=\d)", "", name).casefold())
+        partners[key][name in wanted].append(name)
+    return {old[0]: new[0] for old, new in partners.values() if len(old) == len(new) == 1}
+
+
+def same_value(one: str, other: str) -> bool:
+    return _key(one) == _key(other)
 
 
 def _key(value: str) -> str:

@@ -6,6 +6,7 @@ What the rows and columns mean is left to the readers of counts, labels and cate
 import csv
 import io
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -33,9 +34,10 @@ NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
 UNNAMED = re.compile(r"|X|V1|\.\.\.1|Unnamed: 0|index|[Rr]ow\.?names?|#")
 # Headings of a column of names, as keywords, the most telling first.
 NAME_HEADINGS = [
-    re.compile(r"(sample|gene|feature|target|transcript)s?(ids?|names?)?|ids?"),
+    re.compile(r"(sample|gene|feature|target|transcript)s?(ids?)?|ids?"),
     re.compile(
-        r"(name|symbol|genesymbol|ensembl|ensemblgene|entrez|entrezgene|mirna|otu|probe|run|file"
+        r"(name|symbol|genesymbol|sample|gene|feature|transcript|"
+        r"ensembl|ensemblgene|entrez|entrezgene|mirna|otu|probe|run|file"
         r"|library|patient|subject|specimen|barcode|accession|strain|isolate|row|record|sequence"
         r"|tracking)(ids?|names?)?"
     ),
@@ -62,7 +64,6 @@ class Table:
     width: int
     titles: list[Row]
     notes: list[str]
-    from_workbook: bool
 
     @property
     def first_row(self) -> Row:
@@ -88,30 +89,35 @@ class Table:
 
     def cells(self, *, header: bool, dtype: Any) -> pd.DataFrame:
         """The rows below any header, with columns numbered from 0. No text stands for missing."""
-        skipped = self._lines_of_first_row() if header else 0
-        if len(self.lines) == skipped:
+        rows = self.lines[self._lines_of_first_row() if header else 0 :]
+        if not rows:
             raise InputError(f"{self.path} has a header but no rows below it.")
+        separator = self.separator.encode()
+        if any(line.count(separator) >= self.width for line in self.lines):
+            self.check_rows(allow_short=True)
+        # A stand-in header fixes the width, whatever the first row holds.
+        text = b"\n".join([separator.join([b"_"] * self.width), *rows])
         try:
-            cells = pd.read_csv(
-                io.BytesIO(b"\n".join(self.lines[skipped:])),
-                sep=self.separator,
-                header=None,
-                names=range(len(self.head[0])),
-                dtype=dtype,
-                na_filter=False,
-                skipinitialspace=True,
-                low_memory=False,
-            )
+            # A column of mixed types holds a bad cell, which the caller then names.
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                return pd.read_csv(
+                    io.BytesIO(text),
+                    sep=self.separator,
+                    header=0,
+                    names=range(self.width),
+                    usecols=range(self.width),
+                    index_col=False,
+                    dtype=dtype,
+                    na_filter=False,
+                    skipinitialspace=b" " in text,  # It costs half as much time again.
+                )
         except (pd.errors.ParserError, OverflowError) as error:
-            self.check_rows(allow_short=True)
-            raise InputError(f"{self.path} cannot be read as a table: {error}".strip()) from error
-        if cells.iloc[:, self.width :].astype(str).ne("").any(axis=None):
-            self.check_rows(allow_short=True)
-        return cells.iloc[:, : self.width]
+            reason = "a quote is never closed" if "EOF" in str(error) else str(error).strip()
+            raise InputError(f"{self.path} cannot be read as a table: {reason}.") from error
 
     def check_rows(self, *, allow_short: bool) -> None:
         """Refuse the first row that has more cells than the first row, or fewer."""
-        rows = _split(self.lines, self.separator, strict=True)
+        rows = _split(self.lines, self.separator)
         needed, start = 0 if allow_short else _last_filled(self.first_row), 0
         try:
             for row in rows:
@@ -122,10 +128,8 @@ class Table:
                     )
                 start = rows.line_num
         except csv.Error as error:
-            # Text after a closing quote, such as a stray space, is harmless.
-            if "expected after" not in str(error):
-                line = self.line_numbers[start]
-                raise InputError(f"{self.path}, line {line}: a quote is never closed.") from error
+            line = self.line_numbers[start]
+            raise InputError(f"{self.path}, line {line}: a quote is never closed.") from error
 
     def row_names(self, column: Iterable[str], *, header: bool) -> list[str]:
         """The cells of a column as names, none of them blank."""
@@ -159,6 +163,10 @@ def open_table(path: FilePath, sheet: str | None = None) -> Table:
         separator = "," if from_workbook else _find_separator(lines[:HEAD_ROWS], path)
         if separator == " ":
             lines = [line.strip() for line in lines]
+        body = min(len(lines), HEAD_ROWS) // 2
+        # A table that starts some columns into its sheet.
+        while all(line.startswith(separator.encode()) for line in lines[body:]):
+            lines = [line.removeprefix(separator.encode()) for line in lines]
         reader = _split(lines, separator)
         rows, ends = [], [0]
         for row in islice(reader, HEAD_ROWS):
@@ -180,9 +188,7 @@ def open_table(path: FilePath, sheet: str | None = None) -> Table:
     check_size(len(lines), longest, path)
     head = [row + [""] * (longest - len(row)) for row in head]
     first = ends[start]
-    return Table(
-        path, separator, lines[first:], numbers[first:], head, width, titles, notes, from_workbook
-    )
+    return Table(path, separator, lines[first:], numbers[first:], head, width, titles, notes)
 
 
 def check_size(rows: int, columns: int, source: object) -> None:
@@ -228,9 +234,9 @@ def is_gct(rows: list[Row]) -> bool:
     return len(rows) > 1 and rows[0][0] in ("#1.2", "#1.3")
 
 
-def _split(lines: Iterable[bytes], separator: str, *, strict: bool = False) -> Any:
+def _split(lines: Iterable[bytes], separator: str) -> Any:
     text: Iterator[str] = (line.decode() + "\n" for line in lines)
-    return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(text, delimiter=separator, skipinitialspace=True)
 
 
 def _find_separator(lines: list[bytes], path: FilePath) -> str:
@@ -290,10 +296,10 @@ def _count_titles(rows: list[Row], blank_follows: list[bool]) -> int:
 
 
 def _looks_like_header(row: Row, below: list[Row], width: int) -> bool:
-    """Whether a row is full of distinct words that do not recur in their columns."""
-    headings = [cell for cell in row if cell]
+    """Whether a row is full of distinct words that do not recur below."""
+    headings = set(filter(None, row))
     return (
-        len(set(headings)) == len(headings) >= max(2, width - 1)
+        len(headings) == _last_filled(row) - (not row[0]) >= max(2, width - 1)
         and not any(map(is_number, headings))
-        and not any(a and a == b for other in below for a, b in zip(row, other, strict=False))
+        and not any(cell in headings for other in below for cell in other)
     )

@@ -50,8 +50,10 @@ def read_bytes(path: FilePath, most: int = MAX_BYTES + 1) -> bytes:
 
 def to_utf8(content: bytes, path: FilePath) -> bytes:
     """Text as UTF-8 with no byte-order mark. Parsers take that without a further copy."""
+    # With next to no text to judge by, the first encoding that fits every byte wins. Judging by
+    # how the text reads would turn a short "xAé" in UTF-8 into "xAÃ©".
     text = charset_normalizer.from_bytes(
-        content, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
+        content, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
     ).best()
     if text is None or b"\0" in (utf8 := text.output()):
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252.")
@@ -74,6 +76,10 @@ def keyword(heading: str) -> str:
 def listed(names: Iterable[object]) -> list[str]:
     """Names as a list. One name alone is not taken apart into letters."""
     return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
