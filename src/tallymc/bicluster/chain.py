@@ -72,6 +72,7 @@ def plan_sweep(trees: list[Tree]) -> Plan:
         rows=trees[0].order.astype(np.int32),
         n_pairs=4,
         n_blocks=int(np.clip(n // 4, 4, 200)),
+        until_change=False,
         orders=np.array([tree.order for tree in trees], np.int32),
         nodes=np.concatenate(nodes),
     )

@@ -42,19 +42,15 @@ class Problem:
         """Cuts of different trees at very different heights, so that agreement means something."""
         return [self.cut(c, STARTING_COUNTS[c % len(STARTING_COUNTS)]) for c in range(chains)]
 
-    def default_budget(self, seconds_a_row: float = 0) -> int:
-        sweeps = self.sweeps_in(CHAIN_SECONDS, seconds_a_row)
-        return int(np.clip(sweeps, FEWEST_SWEEPS, MOST_SWEEPS))
+    def default_budget(self) -> int:
+        return int(np.clip(self.sweeps_in(CHAIN_SECONDS), FEWEST_SWEEPS, MOST_SWEEPS))
 
-    def sweeps_in(self, seconds: float, seconds_a_row: float = 0) -> int:
+    def sweeps_in(self, seconds: float) -> int:
         """Sweeps that take about this long. It goes by the table's size, so a seed fixes a fit."""
         table, plan = self.packed.table, self.plan
         n_patterns, n_columns = len(table.starts) - 1, len(table.multiplicity)
         per_column = 12e-9 * n_patterns + 70e-9 * (plan.n_blocks + plan.n_pairs)
-        return int(
-            seconds
-            / (1e-4 + (2.5e-6 + seconds_a_row) * len(table.pattern) + per_column * n_columns)
-        )
+        return int(seconds / (1e-4 + 2.5e-6 * len(table.pattern) + per_column * n_columns))
 
 
 def prepare(

@@ -10,7 +10,15 @@ from pymc.step_methods.compound import Competence
 
 from tallymc.arrays import IntArray
 from tallymc.bicluster.chain import Chain
-from tallymc.bicluster.kernels.layout import MOVES, STAT_NAMES
+from tallymc.bicluster.kernels.layout import (
+    BLOCK,
+    GIBBS,
+    MERGE,
+    MOVES,
+    REALLOCATE,
+    SPLIT,
+    STAT_NAMES,
+)
 from tallymc.bicluster.partitions import PartitionPrior, ewens_pitman, in_order_of_appearance
 from tallymc.bicluster.problem import STARTING_COUNTS, prepare
 from tallymc.bicluster.random_variables import EwensPitmanRV
@@ -111,22 +119,24 @@ class PartitionStep(BlockedStep):
         self, chain: Chain, point: Point, prior: PartitionPrior
     ) -> tuple[IntArray, IntArray]:
         """Each single move is reversible under the kernels' prior, so it can serve as a proposal."""
-        plan = self.problem.plan
-        idle = plan._replace(rows=plan.rows[:0], n_pairs=0, n_blocks=0)
-        moves = [idle._replace(n_pairs=1)] * plan.n_pairs + [
-            idle._replace(n_blocks=1)
-        ] * plan.n_blocks
-        moves += [idle._replace(rows=row) for row in plan.rows[:, None]]
         labels, tally = chain.labels.copy(), np.zeros((len(MOVES), 2), int)
         correction = self._correction(labels, point, prior)
-        for move in moves * self.sweeps:
-            made = chain.run(move)
-            if made.tallies[0, :, 1].any():
-                proposed = self._correction(made.partitions[0], point, prior)
-                if -self.rng.exponential() < proposed - correction:
-                    labels, correction = made.partitions[0], proposed
-                else:
-                    made.tallies[0, :, 1] = 0
-                    chain.move_to(labels)
-            tally += made.tallies[0]
+        for _ in range(self.sweeps):
+            left = self.problem.plan._replace(until_change=True)
+            while left.n_pairs or left.n_blocks or len(left.rows):
+                made = chain.run(left)
+                tried, accepted = made.tallies[0].T
+                if accepted.any():
+                    proposed = self._correction(made.partitions[0], point, prior)
+                    if -self.rng.exponential() < proposed - correction:
+                        labels, correction = made.partitions[0], proposed
+                    else:
+                        accepted[:] = 0
+                        chain.move_to(labels)
+                tally += made.tallies[0]
+                left = left._replace(
+                    rows=left.rows[tried[GIBBS] :],
+                    n_pairs=left.n_pairs - tried[[SPLIT, MERGE, REALLOCATE]].sum(),
+                    n_blocks=left.n_blocks - tried[BLOCK],
+                )
         return labels, tally

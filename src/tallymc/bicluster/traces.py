@@ -23,8 +23,6 @@ from tallymc.progress import progress
 TUNE = 300
 # Each round starts afresh, with this many times the sweeps between two draws.
 GROWTH = 4
-# A move that Python has to test takes about this long, beside the kernel's own time.
-TESTED_MOVE_SECONDS = 5e-5
 
 
 def fit_by_pymc(
@@ -44,8 +42,7 @@ def fit_by_pymc(
     steps, sweeps = [], 1
     if PartitionStep.competence(structure.partition, False):
         steps = [PartitionStep([structure.partition], model=model)]
-        overhead = 0 if structure.is_ewens_pitman else TESTED_MOVE_SECONDS
-        max_sweeps = max_sweeps or steps[0].problem.default_budget(overhead)
+        max_sweeps = max_sweeps or steps[0].problem.default_budget() // 2
     tune = min(TUNE, max_sweeps // 2) if max_sweeps else TUNE
     draws = min(draws, max_sweeps - tune) if max_sweeps else draws
     initvals: list[Any] = [None if start is None else {structure.partition.name: start}]

@@ -10,7 +10,7 @@ from tallymc.arrays import FloatArray
 
 # Kernels allocate nothing, so they can do without reference counting, which would cost more than
 # the arithmetic in the short loops. Infinities stay meaningful: the prior uses them.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 kernel = register_jitable(fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS)
 inlined = register_jitable(fastmath={"contract"}, forceinline=True, **_OPTIONS)
 # Without reference counts a function cannot return a slice, unless it is pasted into its caller.

@@ -11,24 +11,24 @@ import numpy as np
 
 from tallymc.arrays import IntArray
 from tallymc.bicluster.kernels.arithmetic import kernel
-from tallymc.bicluster.kernels.layout import FEWER, GIBBS, SAME, Scratch, State, Table, Target
-from tallymc.bicluster.kernels.transfer import accept, entries_of, has_room, propose
+from tallymc.bicluster.kernels.layout import FEWER, GIBBS, SAME, Plan, Scratch, State, Table, Target
+from tallymc.bicluster.kernels.transfer import accept, entries_of, has_room, must_halt, propose
 
 
 @kernel
 def gibbs_moves(
     table: Table,
     target: Target,
+    plan: Plan,
     state: State,
     scratch: Scratch,
-    rows: IntArray,
     rng: np.random.Generator,
     stop: IntArray,
 ) -> None:
     # What was computed for one row also serves the next of its cluster, until a row moves.
     known_cluster, known_pattern = -1, -1
-    for row in rows:
-        if stop[0]:
+    for row in plan.rows:
+        if must_halt(plan, state, stop):
             return
         own = np.int64(state.labels[row])
         level = FEWER if state.size[own] == 1 else SAME

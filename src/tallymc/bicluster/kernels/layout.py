@@ -54,6 +54,7 @@ class Plan(NamedTuple):
     rows: IntArray  # visited by Gibbs, in this order
     n_pairs: int
     n_blocks: int
+    until_change: bool  # end the sweep at the first accepted move
     orders: IntArray  # (tree, row) the rows as each tree's leaves
     nodes: IntArray  # (node, 3) a tree, and a span of its leaves
 
@@ -75,6 +76,7 @@ class State(NamedTuple):
     rate_is_current: BoolArray  # (level, slot)
     moving: IntArray  # (row,) the rows that a proposal moves
     work: FloatArray  # (5, column)
+    changed: BoolArray  # (1,) whether a move of this draw has been accepted
     tally: IntArray  # (move, 2) tried and accepted
 
 
@@ -112,6 +114,7 @@ def allocate(table: Table, target: Target, labels: IntArray, room: int) -> tuple
         rate_is_current=np.zeros((3, slots), bool),
         moving=np.zeros(n, np.int32),
         work=np.zeros((5, max(m, CHUNK))),
+        changed=np.zeros(1, bool),
         tally=np.zeros((len(MOVES), 2), np.int64),
     )
     scratch = Scratch(

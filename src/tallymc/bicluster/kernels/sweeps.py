@@ -8,7 +8,7 @@ from tallymc.bicluster.kernels.blocks import block_move
 from tallymc.bicluster.kernels.gibbs import gibbs_moves
 from tallymc.bicluster.kernels.layout import SAME, Plan, Scratch, State, Table, Target
 from tallymc.bicluster.kernels.merge_split import pair_move
-from tallymc.bicluster.kernels.transfer import load
+from tallymc.bicluster.kernels.transfer import load, must_halt
 
 # Free slots that each draw starts with, unless the rows could not fill them.
 MARGIN = 8
@@ -44,14 +44,15 @@ def run_sweeps(
     for draw in range(len(partitions)):
         if room < min(n, state.k[0] + MARGIN):
             return draw
-        for _ in range(thin if n > 1 else 0):
+        state.changed[0] = False
+        for _ in range(thin):
             for _ in range(plan.n_pairs):
-                if not stop[0]:
+                if not must_halt(plan, state, stop):
                     pair_move(table, target, plan, state, scratch, rng)
             for _ in range(plan.n_blocks):
-                if not stop[0]:
+                if not must_halt(plan, state, stop):
                     block_move(table, target, plan, state, scratch, rng)
-            gibbs_moves(table, target, state, scratch, plan.rows, rng, stop)
+            gibbs_moves(table, target, plan, state, scratch, rng, stop)
             if stop[0]:
                 return draw
 

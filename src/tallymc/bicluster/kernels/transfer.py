@@ -7,7 +7,7 @@ import math
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.kernels.arithmetic import copy, exp, inlined, kernel, log, pasted
-from tallymc.bicluster.kernels.layout import SAME, NEW_A, NEW_B, State, Table, Target
+from tallymc.bicluster.kernels.layout import NEW_A, NEW_B, SAME, Plan, State, Table, Target
 
 PROPOSED = 3
 # With one cluster a default omega is zero. This floor keeps every mixture's logarithm finite.
@@ -44,6 +44,11 @@ def has_room(target: Target, state: State) -> bool:
         and k < len(state.labels)
         and target.prior_by_count[k + 1] > -math.inf
     )
+
+
+@pasted
+def must_halt(plan: Plan, state: State, stop: IntArray) -> bool:
+    return stop[0] != 0 or (plan.until_change and state.changed[0])
 
 
 @kernel
@@ -96,6 +101,7 @@ def accept(table: Table, target: Target, state: State, a: int, b: int, n_moving:
         state.labels[row] = a + b - state.labels[row]
     _copy_slot(state, NEW_A, a)
     _copy_slot(state, NEW_B, b)
+    state.changed[0] = True
     state.k[0] += opens - closes
     if closes:
         last = state.k[0]
