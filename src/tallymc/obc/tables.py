@@ -101,7 +101,7 @@ def _supplied_depth(frame: pd.DataFrame, column: str | int | None) -> np.ndarray
 
 def _require(frame: pd.DataFrame, names: Any, kind: str, advice: str = "") -> None:
     names = pd.Index(names)
-    if len(missing := names[~names.isin(frame.columns)]):
+    if len(missing := names[frame.columns.unique().get_indexer(names) < 0]):
         if names.isin(frame.index).all() and not _is_numbered(names):
             advice = " They are its rows: samples must be in rows, so pass its transpose."
         raise InputError(f"The table has no {kind} {name_some(missing)}.{advice}")
@@ -181,7 +181,7 @@ class Schema:
                     f"{len(self.columns)} features as input. Use DataFrames to match genes by name."
                 )
             frame = frame.set_axis(self.columns, axis=1)
-        _refuse_repeats(frame.columns[frame.columns.isin(self.columns)], "gene")
+        _refuse_repeats(frame.columns[self.columns.get_indexer(frame.columns) >= 0], "gene")
         _require(frame, self.columns.difference(self.genes), "column")
         if self.depth_rule is None:
             _require(frame, genes, "gene")

@@ -11,6 +11,8 @@ from tallymc.mp.factor.variational import Moments, Sites
 from tallymc.mp.latent import SCRATCH_ROWS
 
 _MOST_SLIDES = 3
+# A slide pays where the conjugate updates cover less than this share of the variance in a sweep.
+_SLOW = 0.1
 # Random-walk steps, in posterior standard deviations.
 _STEP = 2.0
 
@@ -45,7 +47,8 @@ class Proposals(NamedTuple):
         marginal += np.eye(len(design)) / prior_variance[:, None]
         step = (np.outer(1 / fit.variance, np.sum(design**2, axis=1)) + 1 / prior_variance) ** -0.5
         speed, direction = np.linalg.eigh(step[:, :, None] * marginal * step[:, None])
-        slide = (_STEP * step[:, :, None] * direction / np.sqrt(speed[:, None])).T[:_MOST_SLIDES]
+        needed = np.sum(speed.min(axis=0)[:_MOST_SLIDES] < _SLOW)
+        slide = (_STEP * step[:, :, None] * direction / np.sqrt(speed[:, None])).T[:needed]
         of_mean, held = design.T @ slide, fit.variance * weight
         information = 2 * prior.variance_dof + fit.variance * counts.sum(axis=0)
         arrays = _STEP / np.sqrt(information), slide, (1 - held) * of_mean, -held * of_mean
