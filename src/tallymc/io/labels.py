@@ -11,7 +11,7 @@ from tallymc.io import matrices
 from tallymc.io.counts import read_counts
 from tallymc.io.spellings import same_value, unify
 from tallymc.io.tables import UNNAMED, find_columns, is_corner, is_number, open_table
-from tallymc.io.text import FilePath, check_unique, keyword, listed, read_bytes, to_utf8
+from tallymc.io.text import FilePath, check_unique, keyword, listed, read_lines
 
 SAMPLE_HEADING = re.compile(r"samples?(ids?|names?)?")
 # Headings of the column of classes, as keywords, the most telling first.
@@ -118,14 +118,13 @@ def _label_column(header: list[str], path: FilePath) -> list[int]:
 
 def _read_cls(path: Path) -> pd.Series:
     """GenePattern's format: the sizes, "#" and the class names, and a class for each sample."""
-    text = to_utf8(read_bytes(path), path).decode()
-    lines = [line for line in text.splitlines() if line.strip()]
-    if len(lines) < 3 or not lines[1].lstrip().startswith("#"):
+    lines = read_lines(path)
+    if len(lines) < 3 or not lines[1].startswith("#"):
         raise InputError(f"{path} is not a CLS file of classes: its second line must start with #.")
-    classes, entries = lines[1].strip().lstrip("#").split(), " ".join(lines[2:]).split()
+    classes, entries = lines[1].lstrip("#").split(), " ".join(lines[2:]).split()
     if lines[0].split()[:2] != [str(len(entries)), str(len(classes))]:
         raise InputError(
-            f"{path} announces {lines[0].strip()!r} but lists {len(entries)} samples "
+            f"{path} announces {lines[0]!r} but lists {len(entries)} samples "
             f"and {len(classes)} classes."
         )
     numbers = [str(i) for i in range(len(classes))]

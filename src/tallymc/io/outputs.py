@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,6 +52,13 @@ def staged(paths: Sequence[FilePath], *, overwrite: bool) -> Iterator[list[Path]
                 shutil.copymode(target, draft)
         for draft, target in zip(drafts, targets, strict=True):
             draft.replace(target)
+
+
+def write_files(contents: Mapping[Path, bytes], *, overwrite: bool) -> None:
+    """Write files in one folder, all or none."""
+    with staged(list(contents), overwrite=overwrite) as drafts:
+        for draft, content in zip(drafts, contents.values(), strict=True):
+            draft.write_bytes(content)
 
 
 def as_csv(table: pd.DataFrame) -> bytes:

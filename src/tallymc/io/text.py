@@ -60,6 +60,12 @@ def to_utf8(content: bytes, path: FilePath) -> bytes:
     return utf8
 
 
+def read_lines(path: FilePath) -> list[str]:
+    """The lines of a small file that are not blank, tidied."""
+    lines = to_utf8(read_bytes(path), path).decode().splitlines()
+    return list(filter(None, map(tidy, lines)))
+
+
 def tidy(name: str) -> str:
     """A name without what cannot be seen: stray spaces, and how its accents are composed."""
     if name.isascii() and name.isprintable():

@@ -1,0 +1,50 @@
+"""The `tallymc` command. Each command imports what it needs, so that `--help` is instant."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from tallymc.cli import classify, cluster, demo, saved, study
+from tallymc.cli.terminal import run
+
+app = typer.Typer(
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    # Plain help appears in a third of the time, and takes no name for markup.
+    rich_markup_mode=None,
+)
+for command in (demo.demo, classify.fit, saved.predict, cluster.bicluster, saved.report):
+    app.command()(command)
+app.add_typer(study.app, name="study")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tallymc {version('tallymc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def tallymc(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Bayesian classification of sequencing counts and bi-clustering of categorical data.
+
+    New here? Run `tallymc demo`. Each command has its own --help.
+    """
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command line, by default the process's own, and return its exit status."""
+    os.environ["MPLBACKEND"] = "Agg"
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments in ([], ["study"]):
+        arguments = [*arguments, "--help"]
+    command = typer.main.get_command(app)
+    return run(lambda: command.main(arguments, "tallymc", standalone_mode=False))

@@ -1,0 +1,104 @@
+"""`tallymc fit`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Context, Option
+
+import tallymc as tm
+from tallymc.cli import options
+from tallymc.cli.terminal import say
+
+GENES = "genes.csv"
+
+
+def fit(
+    context: Context,
+    counts: options.Counts,
+    labels: options.Labels,
+    out: options.OutFolder,
+    overwrite: options.Overwrite = False,
+    seed: options.Seed = 0,
+    genes: options.Genes = "auto",
+    genes_file: Annotated[
+        Path | None, Option(metavar="FILE", help="The genes to model, one a line.")
+    ] = None,
+    prior: Annotated[
+        Literal["auto", "paper", "calibrated"],
+        Option(help="'auto' suits a whole transcriptome; the others, a few genes."),
+    ] = "auto",
+    class_prior: options.ClassPrior = None,
+    normalization: options.Normalization = "upper_quartile",
+    depth_column: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The sheet's column of depths (not their logarithms)."),
+    ] = None,
+    factor: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A column of the sheet to allow for, such as batch."),
+    ] = None,
+    covariate: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A column of numbers to allow for, such as age."),
+    ] = None,
+    group_column: options.GroupColumn = None,
+    sampler: Annotated[
+        Literal["auto", "gibbs", "nuts", "nutpie", "metropolis"],
+        Option(metavar="NAME", help="auto, gibbs, nuts, nutpie or metropolis."),
+    ] = "auto",
+    draws: Annotated[int, Option(min=1, metavar="N", help="Draws to keep from each chain.")] = 1000,
+    chains: options.Chains = 4,
+    column: options.Column = None,
+    id_column: options.IdColumn = None,
+    skip_unlabelled: options.SkipUnlabelled = False,
+    missing: options.Missing = None,
+    match_case: options.MatchCase = False,
+    sum_duplicates: options.SumDuplicates = False,
+    ignore: options.Ignore = None,
+    strand: options.Strand = None,
+    sheet: options.Sheet = None,
+    layer: options.Layer = None,
+    decimal: options.Decimal = None,
+    estimated: options.Estimated = False,
+) -> None:
+    """Fit a classifier to counts, and estimate its error.
+
+    Writes fit.nc (for `tallymc predict`), genes.csv and report.html. For example:
+
+    \b
+      tallymc fit counts.csv samples.csv --out results
+      tallymc fit salmon/ samples.xlsx --column diagnosis --factor batch --out results
+    """
+    from tallymc.cli import inputs, results
+    from tallymc.io.text import read_lines
+
+    outputs = [out / name for name in (results.FIT, GENES, results.REPORT)]
+    results.check_outputs(outputs, [*counts, labels, genes_file], overwrite=overwrite)
+    if genes_file and genes != "auto":
+        raise tm.InputError("Give --genes or --genes-file, not both.")
+    chosen = read_lines(genes_file) if genes_file else options.parse_genes(genes)
+    shares = options.parse_class_prior(class_prior)
+
+    table, classes = inputs.read_training(counts, labels, context.params)
+    samples = inputs.SampleSheet(labels, id_column)
+    covariates = dict.fromkeys(factor or (), False) | dict.fromkeys(covariate or (), True)
+    table = samples.add_columns(table, covariates | ({depth_column: True} if depth_column else {}))
+    groups = samples.column(group_column, table.index) if group_column else None
+    say(*table.attrs["notes"])
+
+    classifier = tm.OptimalBayesianClassifier(
+        genes=chosen,
+        prior=prior,
+        class_prior=shares,
+        normalization=normalization,
+        depth_column=depth_column,
+        covariate_columns=list(covariates) or None,
+        sampler=sampler,
+        draws=draws,
+        chains=chains,
+        random_state=seed,
+    ).fit(table, classes, groups)
+    classifier.trace_.attrs["reading"] = json.dumps(inputs.given(context.params, ["strand"]))
+    tables = {GENES: classifier.gene_effects().reset_index()}
+    results.write_results(classifier, out, tables, overwrite=overwrite)

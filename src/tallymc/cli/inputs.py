@@ -1,0 +1,101 @@
+"""From the files on a command line to the tables that the estimators take."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tallymc.errors import InputError, name_some
+from tallymc.io.alignments import is_alignment, read_alignment
+from tallymc.io.categories import read_categories
+from tallymc.io.counts import read_counts
+from tallymc.io.labels import name_by_position, read_labels
+from tallymc.io.text import counted
+
+COUNT_OPTIONS = ("sum_duplicates", "ignore", "strand", "sheet", "layer", "decimal", "estimated")
+ALIGNMENT_OPTIONS = ("alphabet", "missing", "gap_is_value")
+CATEGORY_OPTIONS = ("header", "id_column", "missing", "ignore", "sheet", "match_case")
+
+type Options = dict[str, Any]
+
+
+def given(options: Options, names: Iterable[str]) -> Options:
+    """Those of a command's options that were set, to be passed on under the same names."""
+    return {name: options[name] for name in names if options.get(name) not in (None, ())}
+
+
+@dataclass(frozen=True)
+class SampleSheet:
+    path: Path
+    id_column: str | None
+
+    def column(self, name: str, samples: pd.Index, *, numeric: bool = False) -> pd.Series:
+        """A value for each of these samples."""
+        written = read_labels(self.path, name, id_column=self.id_column).reindex(samples)
+        values = pd.to_numeric(written, errors="coerce") if numeric else written
+        if values.isna().any():
+            raise InputError(
+                f"{self.path} has no {'number' if numeric else 'value'} in column {name!r} for "
+                f"sample {name_some(samples[values.isna()])}."
+            )
+        return values
+
+    def add_columns(self, counts: pd.DataFrame, numeric: dict[str, bool]) -> pd.DataFrame:
+        """The counts with depths and covariates beside them, as the classifier takes those."""
+        if clash := numeric.keys() & set(counts.columns):
+            raise InputError(f"{name_some(clash)} names both a gene and a column of {self.path}.")
+        columns = {name: self.column(name, counts.index, numeric=n) for name, n in numeric.items()}
+        return counts.assign(**columns)
+
+
+def read_training(
+    files: list[Path], sheet: Path, options: Options
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Counts and labels, matched by name. The counts' notes cover both."""
+    labels = read_labels(sheet, **given(options, ("column", "id_column", "missing", "match_case")))
+    by_position = isinstance(labels.index, pd.RangeIndex)
+    expected = () if by_position else labels.index
+    counts = read_counts(files, samples=expected, **given(options, COUNT_OPTIONS))
+    notes = [f"Counts: {name_some(file.name for file in files)}.", *counts.attrs["notes"]]
+    notes += [f"Labels: {sheet.name!r}.", *labels.attrs["notes"]]
+    if by_position:
+        labels = name_by_position(labels, counts.index)
+        notes.append("A CLS file names no samples, so its labels follow the order of the table.")
+
+    unlisted = counts.index.difference(labels.index, sort=False)
+    uncounted = labels.index.difference(counts.index, sort=False)
+    spare = f" The sheet has {name_some(uncounted)}, which the counts lack." * bool(len(uncounted))
+    if len(unlisted) == len(counts):
+        raise InputError(f"No sample of the counts ({name_some(unlisted)}) is in {sheet}.{spare}")
+    if len(unlisted) and not options["skip_unlabelled"]:
+        raise InputError(
+            f"{sheet} has no row for sample {name_some(unlisted, 10)}.{spare} "
+            "Correct the names, or leave such samples out with --skip-unlabelled."
+        )
+    labels = labels.reindex(counts.index)
+    for names, reason in ((counts.index[labels.isna()], "label"), (uncounted, "counts")):
+        if len(names):
+            left_out = counted(len(names), "sample")
+            notes.append(f"Left out {left_out} with no {reason}: {name_some(names, 10)}.")
+    if labels.isna().any():
+        counts, labels = counts[labels.notna()], labels.dropna()
+    counts.attrs["notes"] = notes
+    return counts, labels
+
+
+def read_rows(file: Path, options: Options) -> pd.DataFrame:
+    """An alignment or a table of categories, whichever the file holds."""
+    if file.exists() and not file.is_file():
+        raise InputError(f"{file} must be a file, not a folder or a pipe.")
+    if is_alignment(file):
+        read, names, kind = read_alignment, ALIGNMENT_OPTIONS, "an alignment"
+    else:
+        read, names, kind = read_categories, CATEGORY_OPTIONS, "a table"  # type: ignore[assignment]
+    for name, value in given(options, (*ALIGNMENT_OPTIONS, *CATEGORY_OPTIONS)).items():
+        if name not in names and value:
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {kind}, as {file} is.")
+    table = read(file, **given(options, names))
+    table.attrs["notes"].insert(0, f"File: {file.name!r}.")
+    return table
