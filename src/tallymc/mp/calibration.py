@@ -13,7 +13,7 @@ from tallymc.mp.state import Layout, advance, dispersed_start
 PAIRS = 100
 # The paper's flat priors are improper for a gene without counts, so each pair gets these.
 _PAIR_PRIOR = MPPrior(kappa=4, scale=0.2)
-_TUNE, _DRAWS, _SWEEPS = 30, 50, 3
+_TUNE, _DRAWS, _SWEEPS = 20, 40, 2
 # A single pair, or genes that are all alike, would otherwise give a prior with no spread.
 _SMALLEST_NU_SQUARED, _LARGEST_EXTRA_KAPPA = 0.01, 1000.0
 
@@ -62,8 +62,8 @@ def calibrate(
     table: TrainingData, genes: np.ndarray, rng: np.random.Generator, pairs: int = PAIRS
 ) -> MPPrior:
     """Each class's five hyperparameters, from random pairs of genes that are not in `genes`."""
-    spare = np.argsort(table.genes)
-    spare = spare[~pd.Index(table.genes[spare]).isin(genes)]
+    spare = np.argsort(table.genes, kind="stable")
+    spare = spare[~pd.Index(table.genes[spare], dtype=object).isin(genes)]
     if len(spare) < 2:
         raise InputError(
             f'prior="calibrated" learns from the genes that the classifier does not use, and there '
@@ -78,5 +78,5 @@ def calibrate(
     for index, label in enumerate(table.labels.tolist()):
         own = table.label_index == index
         means = pair_means(table.counts[own], table.depth[own], chosen, rng)
-        by_class[label] = pd.Series(match_moments(*means, len(genes)))
+        by_class[label] = match_moments(*means, len(genes))
     return MPPrior(**pd.DataFrame(by_class).to_dict("index"))

@@ -45,8 +45,8 @@ def choose_genes(table: TrainingData, genes: object) -> TrainingData:
     if isinstance(genes, Integral):
         every = int(genes) >= len(table.genes)
         return table if every else table.with_genes(best_genes(table, int(genes)))
-    names = pd.Index(genes)
-    positions = pd.Index(table.genes).get_indexer(names)
+    names = pd.Index(genes, dtype=object)
+    positions = pd.Index(table.genes, dtype=object).get_indexer(names)
     if (positions < 0).any():
         raise InputError(f"The table has no gene {name_some(names[positions < 0])}.")
     if names.has_duplicates or names.empty:

@@ -1,3 +1,11 @@
+from .holdout import holdout_study as holdout_study
+from .paper import figure_3a as figure_3a
+from .paper import figure_3b as figure_3b
+from .paper import figure_3c as figure_3c
+from .paper import figure_3d as figure_3d
+from .paper import figure_4 as figure_4
+from .paper import paper_classifiers as paper_classifiers
+from .paper import table_1 as table_1
 from .peers import KNN as KNN
 from .peers import LDA as LDA
 from .peers import SVM as SVM
@@ -10,4 +18,6 @@ from .problems import Problem as Problem
 from .problems import hc_problem as hc_problem
 from .problems import ic_problem as ic_problem
 from .quick import QuickOBC as QuickOBC
+from .results import Study as Study
+from .simulation import simulation_study as simulation_study
 from .transcriptome import simulate_transcriptome as simulate_transcriptome

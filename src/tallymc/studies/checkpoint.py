@@ -1,0 +1,117 @@
+"""Finished repeats on disk, each filed under a digest of all that it depends on."""
+
+import dis
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, TextIO
+
+import joblib
+from sklearn.base import BaseEstimator
+
+from tallymc.errors import InputError
+from tallymc.io.outputs import check_writable
+
+_HEADER = '{"format": "tallymc study", "version": 1}\n'
+_CLASS_CONTENT = FunctionType, int, float, str, tuple
+
+
+def fingerprint(value: Any) -> str:
+    """A digest that changes with data, with settings, and with the code of a user's function."""
+    return joblib.hash(_content(value, ()), hash_name="sha1")
+
+
+def _content(value: Any, enclosing: tuple[int, ...]) -> Any:
+    if id(value) in enclosing:
+        return "itself"
+
+    def of(*parts: Any) -> list[Any]:
+        return [_content(part, (*enclosing, id(value))) for part in parts]
+
+    match value:
+        case type() | FunctionType() if release := _release_of(value):
+            return [value.__module__, value.__qualname__, release]
+        case type():
+            own = {key: one for key, one in vars(value).items() if isinstance(one, _CLASS_CONTENT)}
+            return of(value.__bases__, own)
+        case FunctionType():
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            used = {name: value.__globals__.get(name) for name in _global_names(value.__code__)}
+            return of(value.__code__, value.__defaults__, value.__kwdefaults__, cells, used)
+        case CodeType():
+            return [value.co_code, value.co_names, *of(value.co_consts)]
+        case MethodType():
+            return of(value.__func__, value.__self__)
+        case ModuleType():
+            return value.__name__
+        case partial():
+            return of(value.func, value.args, value.keywords)
+        case BaseEstimator():
+            return of(type(value), value.get_params(deep=False))
+        case Mapping():
+            return of(*sorted(value.items(), key=lambda item: repr(item[0])))
+        case list() | tuple():
+            return of(*value)
+    return joblib.hash(value, hash_name="sha1")
+
+
+def _release_of(value: type | FunctionType) -> str | None:
+    """The version that stands for a library's code. A user's own may be edited between runs."""
+    name = str(value.__module__).partition(".")[0]
+    if "<locals>" in value.__qualname__:
+        return None
+    if name in sys.stdlib_module_names:
+        return "python"
+    if name == "tallymc":
+        return version(name)
+    package = sys.modules.get(name)
+    installed = "site-packages" in str(getattr(package, "__file__", ""))
+    return str(getattr(package, "__version__", "installed")) if installed else None
+
+
+def _global_names(code: CodeType) -> set[str]:
+    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return own.union(*(_global_names(one) for one in code.co_consts if isinstance(one, CodeType)))
+
+
+class Checkpoint:
+    """Each class's error by (digest, repeat), with a line appended to a file for each."""
+
+    def __init__(self, file: TextIO | None = None) -> None:
+        self.errors: dict[tuple[str, int], list[float]] = {}
+        self._file = file
+
+    def add(self, digest: str, repeat: int, errors: list[float]) -> None:
+        self.errors[digest, repeat] = errors
+        if self._file is not None:
+            self._file.write(json.dumps([digest, repeat, errors]) + "\n")
+
+
+@contextmanager
+def open_checkpoint(path: str | PathLike[str] | None) -> Iterator[Checkpoint]:
+    """What the file holds, to add to; without a path, a checkpoint in memory."""
+    if path is None:
+        yield Checkpoint()
+        return
+    path = Path(path)
+    check_writable([path], overwrite=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+", buffering=1, encoding="ascii", errors="replace") as file:
+        file.seek(0)
+        header = file.readline(len(_HEADER))
+        if header not in ("", _HEADER):
+            raise InputError(f"{path} is not a study's checkpoint. Name a new file for it.")
+        checkpoint = Checkpoint(file)
+        for line in file:
+            # A line that a kill cut short is no JSON, so its repeat is run again.
+            with suppress(json.JSONDecodeError):
+                digest, repeat, errors = json.loads(line)
+                checkpoint.errors[digest, repeat] = errors
+        file.write("\n" if header else _HEADER)
+        yield checkpoint

@@ -1,0 +1,198 @@
+"""Repeated holdout on a user's table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tallymc.arrays import IntArray
+from tallymc.errors import InputError, name_some
+from tallymc.mp.data import TrainingData
+from tallymc.obc.decision import ClassPrior
+from tallymc.obc.tables import Schema, as_frame, by_sample, samples_in_rows
+from tallymc.studies.problems import Seed
+from tallymc.studies.results import Study
+from tallymc.studies.running import conditions_of, run_study
+from tallymc.studies.splits import GeneSplit, Split, TableSplit, draw_genes
+
+_ATTEMPTS = 1000
+
+
+@dataclass(frozen=True)
+class _Sampling:
+    """How the samples are divided."""
+
+    label_index: IntArray
+    shares: pd.Series
+    separate: bool
+    groups: IntArray | None
+
+    def class_sizes(self, n_train: int) -> IntArray:
+        """The classes' shares of a training set, rounded so as to keep its size."""
+        exact = n_train * self.shares.to_numpy()
+        sizes = np.floor(exact).astype(int)
+        sizes[np.argsort(sizes - exact, kind="stable")[: n_train - sizes.sum()]] += 1
+        available = np.bincount(self.label_index)
+        for label, size, most in zip(self.shares.index, sizes, available, strict=True):
+            if not 0 < size < most:
+                raise InputError(
+                    f"n_train={n_train} takes {size} of the {most} samples of class "
+                    f"{name_some([label])}. Each class needs some to train on and some to test."
+                )
+        return sizes
+
+    def divide(self, n_train: int, rng: np.random.Generator) -> tuple[IntArray, IntArray]:
+        """Rows for training, taken group by group, and the rows of all untouched groups."""
+        sizes, labels = self.class_sizes(n_train), self.label_index
+        groups = np.arange(len(labels)) if self.groups is None else self.groups
+        for _ in range(_ATTEMPTS):
+            order = np.argsort(rng.permutation(groups.max() + 1)[groups] + rng.random(len(groups)))
+            train = np.concatenate([order[labels[order] == k][:n] for k, n in enumerate(sizes)])
+            test = np.flatnonzero(~np.isin(groups, groups[train]))
+            if len(np.unique(labels[test])) == len(sizes):
+                # In random order, so that a classifier's own folds do not follow the classes.
+                return rng.permutation(train), test
+        raise InputError(
+            f"With n_train={n_train}, no whole group is left to test some class on. "
+            "Use fewer training samples or finer groups."
+        )
+
+    def told(self, train: IntArray) -> tuple[dict[Any, float] | None, IntArray | None]:
+        """The class prior and the groups that classifiers are given."""
+        groups = None if self.groups is None else self.groups[train]
+        return self.shares.to_dict() if self.separate else None, groups
+
+
+@dataclass(frozen=True)
+class _Holdout:
+    """Splits of `table` as it is or, with `random_genes`, of the counts and depths in `data`."""
+
+    sampling: _Sampling
+    data: TrainingData
+    table: pd.DataFrame | None = None
+    random_genes: int | None = None
+    estimated_depth: bool = False
+
+    @property
+    def shares(self) -> pd.Series:
+        return self.sampling.shares
+
+    @property
+    def identity(self) -> Any:
+        # By value: equal tables can differ in how they lie in memory.
+        data, shares = self.data, self.shares.to_dict()
+        table = pd.DataFrame(data.counts, columns=data.genes) if self.table is None else self.table
+        cells = pd.util.hash_pandas_object(table).to_numpy(), repr(table.columns.tolist())
+        sampling = vars(self.sampling) | {"shares": shares}
+        return cells, sampling, data.depth, self.random_genes, self.estimated_depth
+
+    def __sizeof__(self) -> int:
+        """Dask sends an argument to its workers once, not with each task, if it looks large."""
+        return self.data.counts.nbytes + (0 if self.table is None else 8 * self.table.size)
+
+    def split(self, rng: np.random.Generator, n_train: int, **swept: Any) -> Split:
+        genes = draw_genes(len(self.data.genes), self.random_genes, rng)
+        rows, others = self.sampling.divide(n_train, rng)
+        train, test = self.data.with_samples(rows), self.data.with_genes(genes).with_samples(others)
+        told = self.sampling.told(rows)
+        if self.table is not None:
+            return TableSplit(train, test, *told, self.table.iloc[rows], self.table.iloc[others])
+        # An upper quartile needs no other sample. Only its unit is learnt, in training.
+        unit = np.exp(np.log(train.depth).mean()) if self.estimated_depth else 1.0
+        train, test = (replace(part, depth=part.depth / unit) for part in (train, test))
+        return GeneSplit(train, test, *told)
+
+
+def _shares(data: TrainingData, class_prior: Any) -> pd.Series:
+    labels = data.labels.tolist()
+    if isinstance(class_prior, str) and class_prior == "equal":
+        class_prior = dict.fromkeys(labels, 1 / len(labels))
+    return pd.Series(ClassPrior.of(data, class_prior, np.zeros(len(labels))).mean, labels)
+
+
+def _eligible(data: TrainingData, mean_count: tuple[float, float] | None) -> TrainingData:
+    means, (low, high) = data.counts.mean(axis=0), mean_count or (0, np.inf)
+    data = data.with_genes(np.flatnonzero((means >= low) & (means <= high)))
+    # Sorted, so that the order of the columns changes nothing.
+    names = data.genes.astype(str)
+    return replace(data, genes=names.astype(object)).with_genes(np.argsort(names))
+
+
+def holdout_study(
+    counts: Any,
+    labels: Any,
+    classifiers: Mapping[str, Any],
+    n_train: int | Sequence[int] = 20,
+    repeats: int = 100,
+    *,
+    class_prior: Any = None,
+    groups: Any = None,
+    random_genes: int | None = None,
+    mean_count: tuple[float, float] | None = None,
+    depth_column: str | int | None = None,
+    title: str = "Repeated holdout",
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+) -> Study:
+    """Compare classifiers by training all on the same random samples, and testing on the rest.
+
+    Parameters
+    ----------
+    counts : (sample, gene) raw counts.
+    labels : each sample's class. A Series is matched to the samples by name, as is `groups`.
+    classifiers : any scikit-learn classifiers, by name. Each fit is of a fresh clone.
+    n_train : the number of training samples over all classes, or several such numbers.
+    repeats : the number of splits for each of them.
+    class_prior : a dictionary by class name, or "equal"
+        The classes' shares of the population, if they were sampled separately. Training sets are
+        drawn in these shares, each class's error is weighted by its share, and an optimal
+        Bayesian classifier is told them. By default the shares are those of the table.
+    groups : each sample's patient or pair. No group has samples on both sides of a split.
+    random_genes : optional
+        How many genes each repeat draws for all classifiers, as in the paper. tallymc's
+        classifiers then take their genes and their depths from the study; others get those genes'
+        raw counts. By default each classifier gets the whole table.
+    mean_count : with `random_genes`, (lowest, highest): keep only genes with such a mean count.
+    depth_column : with `random_genes`, a column of depths to use in place of upper quartiles.
+    random_state : fixes the splits, and seeds each classifier whose own `random_state` is None.
+    n_jobs : as in joblib, whose `parallel_config` chooses the backend.
+    checkpoint : a file for finished repeats
+        A later call runs only what the file lacks, be it repeats, sizes or classifiers. Results
+        for other data or settings are never taken.
+    """
+    counts = samples_in_rows(counts, labels)
+    frame, labels = as_frame(counts), by_sample(labels, counts, "label")
+    if random_genes is not None:
+        data = Schema.learn(frame, labels, "upper_quartile", depth_column, None)[1]
+        data = _eligible(data, mean_count)
+    elif mean_count is None and depth_column is None:
+        # The cells are left for the classifiers to judge, since some may not be counts.
+        data = Schema.learn(pd.DataFrame(0, frame.index, [0]), labels, "none", None, None)[1]
+    else:
+        raise InputError(
+            "mean_count and depth_column go with random_genes. Without it, give such settings to "
+            "each classifier."
+        )
+    if groups is not None:
+        groups = pd.factorize(by_sample(groups, counts, "group"))[0]
+    shares = _shares(data, class_prior)
+    sampling = _Sampling(data.label_index, shares, class_prior is not None, groups)
+    conditions = conditions_of(n_train)
+    for condition in conditions:
+        sampling.class_sizes(**condition)
+    return run_study(
+        _Holdout(sampling, data, table=frame)
+        if random_genes is None
+        else _Holdout(sampling, data, None, random_genes, estimated_depth=depth_column is None),
+        conditions,
+        classifiers,
+        repeats,
+        title,
+        random_state=random_state,
+        n_jobs=n_jobs,
+        checkpoint=checkpoint,
+    )

@@ -1,0 +1,136 @@
+"""Running a study's repeats through joblib, with the same result on any workers in any order."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from numbers import Integral
+from os import PathLike
+from typing import Any, Protocol
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from tallymc.arrays import FloatArray
+from tallymc.errors import InputError
+from tallymc.obc.settings import positive
+from tallymc.progress import progress
+from tallymc.studies.checkpoint import Checkpoint, fingerprint, open_checkpoint
+from tallymc.studies.results import Study
+from tallymc.studies.splits import Split
+
+type Condition = dict[str, Any]
+
+
+class Design(Protocol):
+    """Where a study's splits come from."""
+
+    @property
+    def shares(self) -> pd.Series:
+        """By class, the weight of its error."""
+
+    @property
+    def identity(self) -> Any:
+        """All that the splits depend on, beside their arguments."""
+
+    def split(self, rng: np.random.Generator, n_train: int, **swept: Any) -> Split: ...
+
+
+def conditions_of(
+    n_train: int | Sequence[int], sweep: Mapping[str, Sequence[Any]] | None = None
+) -> list[Condition]:
+    """Every combination of a training size and the swept settings."""
+    values = {
+        name: list(dict.fromkeys(np.atleast_1d(given).tolist()))
+        for name, given in {"n_train": n_train, **(sweep or {})}.items()
+    }
+    if empty := [name for name in values if not values[name]]:
+        raise InputError(f"{empty[0]} has no values.")
+    for size in values["n_train"]:
+        positive("n_train", size)
+    return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
+
+
+def _run_repeat(
+    design: Design, condition: Condition, seed: int, repeat: int, due: dict[str, tuple[str, Any]]
+) -> tuple[int, dict[str, FloatArray]]:
+    # A repeat has one stream under all conditions, so a curve's points differ by less noise.
+    rng = np.random.default_rng([seed, repeat])
+    classifier_seed = int(rng.integers(2**31))
+    split, errors = design.split(rng, **condition), {}
+    for digest, (name, classifier) in due.items():
+        try:
+            errors[digest] = split.class_errors(classifier, classifier_seed)
+        except Exception as error:
+            error.add_note(
+                f"This came from classifier {name!r}, in repeat {repeat} of {condition}."
+            )
+            raise
+    return repeat, errors
+
+
+def run_study(
+    design: Design,
+    conditions: list[Condition],
+    classifiers: Mapping[str, Any],
+    repeats: int,
+    title: str,
+    *,
+    random_state: int | np.random.Generator | None,
+    n_jobs: int | None,
+    checkpoint: str | PathLike[str] | None,
+) -> Study:
+    """Try each classifier on each repeat of each condition that the checkpoint lacks."""
+    positive("repeats", repeats)
+    if not isinstance(classifiers, Mapping) or not classifiers:
+        raise InputError('classifiers must be a dictionary by name, such as {"LDA": LDA()}.')
+    rng = np.random.default_rng(random_state)
+    seed = int(random_state if isinstance(random_state, Integral) else rng.integers(2**32))
+    if checkpoint is None:
+        data, settings = "", {name: name for name in classifiers}
+    else:
+        data = fingerprint(design.identity)
+        settings = {name: fingerprint(classifier) for name, classifier in classifiers.items()}
+    digests = [
+        {name: fingerprint([data, seed, condition, settings[name]]) for name in classifiers}
+        for condition in conditions
+    ]
+    with open_checkpoint(checkpoint) as done:
+        tasks = []
+        for repeat, (condition, own) in product(
+            range(repeats), zip(conditions, digests, strict=True)
+        ):
+            due = {
+                digest: (name, classifiers[name])
+                for name, digest in own.items()
+                if (digest, repeat) not in done.errors
+            }
+            if due:
+                tasks.append(joblib.delayed(_run_repeat)(design, condition, seed, repeat, due))
+        with progress("Running the study", len(tasks)) as advance:
+            for repeat, errors in joblib.Parallel(n_jobs, return_as="generator_unordered")(tasks):
+                for digest, by_class in errors.items():
+                    done.add(digest, repeat, by_class.tolist())
+                advance(1)
+    table = _tidy(done, conditions, digests, repeats, design.shares)
+    return Study(table, tuple(conditions[0]), title)
+
+
+def _tidy(
+    done: Checkpoint,
+    conditions: list[Condition],
+    digests: list[dict[str, str]],
+    repeats: int,
+    shares: pd.Series,
+) -> pd.DataFrame:
+    by_class = [f"error_{label}" for label in shares.index]
+    table = pd.DataFrame(
+        [
+            (*condition.values(), repeat, name, *done.errors[digest, repeat])
+            for condition, own in zip(conditions, digests, strict=True)
+            for repeat in range(repeats)
+            for name, digest in own.items()
+        ],
+        columns=[*conditions[0], "repeat", "classifier", *by_class],
+    )
+    table.insert(len(conditions[0]) + 2, "error", table[by_class].to_numpy() @ shares.to_numpy())
+    return table
