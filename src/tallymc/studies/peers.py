@@ -43,7 +43,13 @@ class _Standardised(CountClassifier):
         values = self._values(data)
         varies = np.ptp(values, axis=0) > 0
         self.centre_, self.spread_ = values.mean(axis=0), np.where(varies, values.std(axis=0), 1)
-        model = self._model() if varies.any() else DummyClassifier()
+        # Rare genes in few samples may not vary within any class, which LDA cannot fit.
+        if any(
+            np.ptp(values[data.label_index == k], axis=0).any() for k in range(len(data.labels))
+        ):
+            model = self._model()
+        else:
+            model = KNeighborsClassifier(1) if varies.any() else DummyClassifier()
         self.model_ = model.fit(self._features(data), data.label_index)
 
     def classify(self, samples: Samples) -> IntArray:
