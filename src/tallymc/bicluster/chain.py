@@ -7,7 +7,6 @@ import numpy as np
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.kernels.layout import MOVES, Plan, Table, Target, allocate
 from tallymc.bicluster.kernels.sweeps import MARGIN, run_sweeps
-from tallymc.bicluster.trees import Tree
 
 
 class Draws(NamedTuple):
@@ -62,17 +61,3 @@ class Chain:
             if done == draws or self.stop[0]:
                 return Draws(*(array[:done] for array in made))
             self.move_to(self.labels)
-
-
-def plan_sweep(trees: list[Tree]) -> Plan:
-    """A Gibbs move for every row, and enough pair and block moves to cost about as much."""
-    n = len(trees[0].order)
-    nodes = [np.insert(tree.spans, 0, number, axis=1) for number, tree in enumerate(trees)]
-    return Plan(
-        rows=trees[0].order.astype(np.int32),
-        n_pairs=4,
-        n_blocks=int(np.clip(n // 4, 4, 200)),
-        until_change=False,
-        orders=np.array([tree.order for tree in trees], np.int32),
-        nodes=np.concatenate(nodes),
-    )

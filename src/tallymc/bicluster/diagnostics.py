@@ -13,7 +13,7 @@ from tallymc.bicluster.partitions import overlap
 MOST_R_HAT = 1.05
 LEAST_ESS = 100
 MOST_DISTANCE = 0.05
-LEAST_DRAWS = 25
+LEAST_DRAWS = 50
 # Co-clustering is compared on a sample of rows, so that no matrix grows with the table.
 MOST_ROWS = 1_000
 NAMES = {
@@ -78,7 +78,8 @@ def diagnose(
                 problems.append(f"R-hat of {NAMES.get(name, name)} is {r_hat:.2f}")
             elif ess < LEAST_ESS:
                 problems.append(f"{NAMES.get(name, name)} has only {ess:.0f} effective draws")
-        if distance > max(MOST_DISTANCE, 1.5 * _distance_by_chance(together, n_draws)):
+        by_chance = _distance_by_chance(together, n_draws)
+        if distance > (MOST_DISTANCE if by_chance < 0.7 * MOST_DISTANCE else 2 * by_chance):
             problems.append(f"two chains' co-clustering differs by {distance:.0%} of its mass")
     apart = _largest_distance([coclustering(estimate[None]) for estimate in estimates])
     return Diagnosis(table, distance, apart, problems)

@@ -1,6 +1,5 @@
 """The bi-clustering model's distributions, for any PyMC model."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -167,13 +166,13 @@ def _table_logp(op: TableRV, values: Any, *inputs: Any, **kwargs: Any) -> Tensor
         groups = pt.ones((1, likelihood.shape[0])) if status.shared else membership
         ones, seen = groups @ is_one, groups @ is_seen
         by_property = [
-            pt.log(pt.maximum(item.omega(groups.shape[0]), 0))
+            pt.log(pt.maximum(item.omega(groups.shape[0].astype("float64")), 0))
             + log_rising(item.a, ones)
             + log_rising(item.b, seen - ones)
             - log_rising(item.a + item.b, seen)
             for item in status.properties
         ]
-        evidence.append(functools.reduce(pt.logaddexp, by_property).sum(axis=0))
+        evidence.append(pt.logsumexp(pt.stack(by_property), axis=0).sum(axis=0))
     log_density = pt.logsumexp(pt.log(gamma) + pt.stack(evidence), axis=0).sum()
     return check_parameters(
         likelihood.column_weight * log_density,

@@ -39,8 +39,7 @@ def fit_by_kernels(
     if draws == 0:
         labels = search(problem, given, rng)
         partitions = in_order_of_appearance(labels)[None, None]
-        score = prior.log_probability(labels) + likelihood.log_likelihood(labels, likelihood.gamma)
-        log_posterior, ending = np.full((1, 1), score), "search"
+        log_posterior, ending = np.full((1, 1), problem.score(labels)), "search"
     else:
         starts = (given + problem.starts_apart(chains))[:chains]
         run = sample(problem, starts, draws, max_sweeps or problem.default_budget(), threads, rng)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.chain import Chain, plan_sweep
+from tallymc.bicluster.chain import Chain
 from tallymc.bicluster.kernels.layout import Plan, Target
 from tallymc.bicluster.likelihood import Likelihood
 from tallymc.bicluster.packing import Packed, pack
 from tallymc.bicluster.partitions import PartitionPrior
+from tallymc.bicluster.plans import plan_sweep
 from tallymc.bicluster.trees import Tree, grow_trees
 
 # Numbers of clusters that the chains start from, in turn: too few, too many, and in between.
@@ -32,6 +33,11 @@ class Problem:
         self, labels: IntArray, rng: np.random.Generator, stop: IntArray | None = None
     ) -> Chain:
         return Chain(self.packed.table, self.target, labels, rng, stop)
+
+    def score(self, labels: IntArray) -> float:
+        """The log posterior of a partition."""
+        unmoved = self.chain(labels, np.random.default_rng(0)).run(self.plan, thin=0)
+        return float(unmoved.log_posterior(self.target.column_weight)[0])
 
     def cut(self, tree: int, k: int) -> IntArray:
         """A tree's partition into at most k clusters, and no more than the prior allows."""
@@ -63,4 +69,6 @@ def prepare(
 ) -> Problem:
     packed = pack(likelihood, merge_columns=merge_columns)
     trees = grow_trees(packed, rng)
-    return Problem(packed, packed.target(prior, gamma), trees, plan_sweep(trees))
+    return Problem(
+        packed, packed.target(prior, gamma), trees, plan_sweep(trees, packed.table.pattern)
+    )

@@ -1,6 +1,6 @@
 """Chains on threads that start apart and run until they agree or their budget ends."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
@@ -8,12 +8,17 @@ import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.chain import Draws
-from tallymc.bicluster.diagnostics import diagnose, tie_rounding
+from tallymc.bicluster.diagnostics import LEAST_DRAWS, diagnose, tie_rounding
 from tallymc.bicluster.encoding import smallest_integer
+from tallymc.bicluster.plans import with_differences
 from tallymc.bicluster.problem import Problem
 from tallymc.progress import progress
 
-WARM_UP = 150
+# The warm-up has at least this many stages. They lengthen as it goes on.
+FEWEST_STAGES = 4
+SHORTEST_STAGE, STAGE_SECONDS = (6, 20), 0.7
+# A chain lags if its high log posteriors are this far below another's low ones.
+LAG = 3.0
 BATCH_SECONDS = 0.5
 
 type Ending = Literal["agreed", "budget", "interrupt"]
@@ -37,24 +42,17 @@ def sample(
     threads: int,
     rng: np.random.Generator,
 ) -> Run:
-    """Sample in rounds, each twice as long as the last, which becomes its warm-up.
+    """Warm up until no chain lags, and then sample until the chains agree.
 
-    Each chain has its own generator and the rounds are cut into the same batches on any machine,
-    so the number of threads changes nothing. Ctrl-C ends the run and keeps the latest draws.
+    Each chain has its own generator and the run is cut into the same batches on any machine, so
+    the number of threads changes nothing. Ctrl-C ends the run and keeps the latest draws.
     """
-    chains = _Chains(problem, starts, rng)
     with ThreadPoolExecutor(threads) as pool:
+        chains = _Chains(problem, starts, max_sweeps, pool, rng)
         try:
-            for number, (n_draws, thin) in enumerate(_rounds(draws, max_sweeps)):
-                with progress(
-                    f"Sampling, round {number}" if number else "Warming up", n_draws
-                ) as advance:
-                    batch = max(1, problem.sweeps_in(BATCH_SECONDS) // thin)
-                    for done in range(0, n_draws, batch):
-                        chains.advance(pool, min(batch, n_draws - done), thin, keep=draws)
-                        advance(batch)
-                run = chains.latest(n_draws, "agreed")
-                if number and (len(starts) == 1 or diagnose(*run[:2]).converged):
+            while chains.sweeps < max_sweeps:
+                chains.warm_up(draws)
+                if run := _sample_until_agreed(chains, draws):
                     return run
         except KeyboardInterrupt:
             chains.stop[0] = 1
@@ -62,55 +60,116 @@ def sample(
             if not all(chains.kept):
                 raise
             return chains.latest(draws, "interrupt")
-    return run._replace(ending="budget")
+    return chains.latest(draws, "budget")
 
 
-def _rounds(draws: int, max_sweeps: int) -> Iterator[tuple[int, int]]:
-    """Number of draws and their spacing in sweeps, for the warm-up and each round after it."""
-    spent = min(WARM_UP, max_sweeps // 3) if max_sweeps >= WARM_UP + draws else max_sweeps // 2
-    yield max(spent, 1), 1
-    thin = 1
-    while (left := max_sweeps - max(spent, 1)) >= (1 if thin == 1 else draws * thin // 2):
-        thin = max(1, min(thin, left // draws))
-        yield min(draws, left), thin
-        spent += min(draws, left) * thin
-        thin *= 2
+def _sample_until_agreed(chains: "_Chains", draws: int) -> Run | None:
+    """None if the budget ends, or if a chain turns out to lag and the warm-up must go on."""
+    while chains.sweeps < chains.max_sweeps:
+        before, made = chains.sweeps, chains.sweeps - chains.warmed_at
+        chains.advance("Sampling", made // 2 if made else draws, thin=max(made // (2 * draws), 1))
+        if chains.sweeps - chains.warmed_at < draws:
+            break
+        # If the whole run does not agree, its later half still may.
+        halfway = min((chains.warmed_at + chains.sweeps) // 2, chains.sweeps - draws)
+        for since in dict.fromkeys([chains.warmed_at, halfway]):
+            run = chains.since(since, draws, "agreed")
+            can_agree = len(run.partitions) > 1 and draws >= LEAST_DRAWS
+            if not can_agree or diagnose(run.partitions, run.log_posterior).converged:
+                return run
+        if chains.one_lags(before):
+            break
+    return None
 
 
 class _Chains:
-    """The chains' latest draws. Their working arrays exist only while a thread runs them."""
+    """The chains' draws so far. Their working arrays exist only while a thread runs them."""
 
     def __init__(
-        self, problem: Problem, starts: Sequence[IntArray], rng: np.random.Generator
+        self,
+        problem: Problem,
+        starts: Sequence[IntArray],
+        max_sweeps: int,
+        pool: ThreadPoolExecutor,
+        rng: np.random.Generator,
     ) -> None:
-        self.problem, self.starts, self.rngs = problem, starts, rng.spawn(len(starts))
+        self.problem, self.plan, self.max_sweeps, self.pool = (
+            problem,
+            problem.plan,
+            max_sweeps,
+            pool,
+        )
+        self.labels, self.rngs = list(starts), rng.spawn(len(starts))
         self.kept: list[list[Draws]] = [[] for _ in starts]
+        self.made_at: list[int] = []
+        self.sweeps, self.warmed_at = 0, 0
         self.stop = np.zeros(1, np.int64)
-        self.sweeps = 0
 
-    def advance(self, pool: ThreadPoolExecutor, n_draws: int, thin: int, keep: int) -> None:
-        def advance_one(chain: int) -> None:
-            kept = self.kept[chain]
-            labels = kept[-1].partitions[-1] if kept else self.starts[chain]
-            made = self.problem.chain(labels, self.rngs[chain], self.stop).run(
-                self.problem.plan, n_draws, thin
+    def warm_up(self, draws: int) -> None:
+        """Run in stages, after each of which the block moves learn how the chains differ."""
+        shortest = int(np.clip(self.problem.sweeps_in(STAGE_SECONDS), *SHORTEST_STAGE))
+        while self.sweeps < self.max_sweeps:
+            before, length = self.sweeps, max(shortest, self.sweeps // 8)
+            self.advance("Warming up", length, thin=max(length // max(draws, shortest), 1))
+            self.plan = with_differences(self.problem.plan, self.labels)
+            self.warmed_at = self.sweeps
+            if self.sweeps >= FEWEST_STAGES * shortest and not self.one_lags(before):
+                return
+
+    def advance(self, activity: str, sweeps: int, thin: int) -> None:
+        sweeps = min(max(sweeps, 1), self.max_sweeps - self.sweeps)
+        thin = min(thin, sweeps)
+        batch = max(self.problem.sweeps_in(BATCH_SECONDS) // thin, 1)
+        with progress(f"{activity} from sweep {self.sweeps:,}", sweeps // thin) as advance:
+            for done in range(0, sweeps // thin, batch):
+                n_draws = min(batch, sweeps // thin - done)
+                self.made_at += [self.sweeps + thin * (draw + 1) for draw in range(n_draws)]
+                jobs = [
+                    self.pool.submit(self._run, c, n_draws, thin) for c in range(len(self.kept))
+                ]
+                for job in jobs:
+                    job.result()
+                self.sweeps += n_draws * thin
+                advance(n_draws)
+
+    def one_lags(self, since: int) -> bool:
+        log_posterior = self.since(since, LEAST_DRAWS, "budget").log_posterior
+        low, high = np.quantile(log_posterior, [0.2, 0.8], axis=1)
+        return bool(high.min() + LAG < low.max())
+
+    def latest(self, draws: int, ending: Ending) -> Run:
+        """The draws after the warm-up, or the later half of all if that is more."""
+        made_at = self._times()
+        return self.since(min(self.warmed_at, made_at[-1] // 2), draws, ending)
+
+    def since(self, sweep: int, draws: int, ending: Ending) -> Run:
+        """At most this many draws of each chain, evenly spread over the sweeps after `sweep`."""
+        made_at = self._times()
+        chosen = np.flatnonzero(made_at > sweep)
+        if len(chosen) > draws:
+            wanted = np.searchsorted(made_at, np.linspace(made_at[-1], sweep, draws, False)[::-1])
+            # Where draws are sparser than wanted, step back so that none is taken twice.
+            chosen = np.minimum.accumulate((wanted - np.arange(draws))[::-1])[::-1] + np.arange(
+                draws
             )
-            if len(made.partitions):
-                narrow = made.partitions.astype(smallest_integer(int(made.partitions.max())))
-                kept.append(made._replace(partitions=narrow))
-            while sum(len(batch.partitions) for batch in kept[1:]) >= max(keep, WARM_UP):
-                del kept[0]
+        by_chain = [
+            [np.concatenate(parts)[chosen] for parts in zip(*kept, strict=True)]
+            for kept in self.kept
+        ]
+        made = Draws(*map(np.stack, zip(*by_chain, strict=True)))
+        log_posterior = tie_rounding(made.log_posterior(self.problem.target.column_weight))
+        return Run(made.partitions, log_posterior, made.tallies, int(made_at[-1]), ending)
 
-        list(pool.map(advance_one, range(len(self.starts))))
-        self.sweeps += n_draws * thin
+    def _times(self) -> IntArray:
+        """The sweep of each draw that all chains have made. They differ after an interrupt."""
+        complete = min(sum(len(batch.partitions) for batch in kept) for kept in self.kept)
+        return np.array(self.made_at[:complete])
 
-    def latest(self, n_draws: int, ending: Ending) -> Run:
-        joined = [list(map(np.concatenate, zip(*kept, strict=True))) for kept in self.kept]
-        n_draws = min(n_draws, *(len(arrays[0]) for arrays in joined))
-        draws = Draws(
-            *(np.stack([part[-n_draws:] for part in parts]) for parts in zip(*joined, strict=True))
+    def _run(self, c: int, n_draws: int, thin: int) -> None:
+        made = self.problem.chain(self.labels[c], self.rngs[c], self.stop).run(
+            self.plan, n_draws, thin
         )
-        log_posterior = draws.log_posterior(self.problem.target.column_weight)
-        return Run(
-            draws.partitions, tie_rounding(log_posterior), draws.tallies, self.sweeps, ending
-        )
+        if len(made.partitions):
+            narrow = made.partitions.astype(smallest_integer(int(made.partitions.max())))
+            self.kept[c].append(made._replace(partitions=narrow))
+            self.labels[c] = narrow[-1]

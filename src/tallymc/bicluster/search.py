@@ -5,21 +5,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.bicluster.plans import with_differences
 from tallymc.bicluster.problem import Problem
 from tallymc.progress import progress
 
 # The posterior is raised to these powers in turn. At the last, only gains are accepted.
-POWERS = (1.0, 1.3, 1.7, 2.5, 5.0, 1e6)
-MOST_SWEEPS_AT_A_POWER = 12
+POWERS = (1.0, 1.4, 2.0, 4.0, 1e6)
+MOST_SWEEPS_AT_A_POWER = 8
+ROUND_SECONDS = 0.8
 CUTS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90)
-SEARCH_SECONDS, POLISH_SECONDS = 2, 1
+N_STARTS = 4
+# The search ends after this many rounds without a gain, or when about this many seconds are spent.
+PATIENCE = 2
+SEARCH_SECONDS, POLISH_SECONDS = 25, 3
 
 
 def search(problem: Problem, given: Sequence[IntArray], rng: np.random.Generator) -> IntArray:
     """The best partition found from the given ones and from the best cuts of the trees."""
-    return _climb(
-        problem, [*given, *_best_cuts(problem, rng, 4)], problem.sweeps_in(SEARCH_SECONDS), rng
-    )
+    cuts = [
+        max((problem.cut(tree, k) for k in CUTS), key=problem.score) for tree in range(N_STARTS)
+    ]
+    return _climb(problem, [*given, *cuts], SEARCH_SECONDS, rng)
 
 
 def polish(
@@ -31,35 +37,31 @@ def polish(
 ) -> IntArray:
     """The best partition found from each chain's best draw, and from any given partition."""
     best_draws = partitions[np.arange(len(partitions)), log_posterior.argmax(axis=1)]
-    return _climb(problem, [*given, *best_draws], problem.sweeps_in(POLISH_SECONDS), rng)
-
-
-def _best_cuts(problem: Problem, rng: np.random.Generator, n_trees: int) -> list[IntArray]:
-    """The cut of each of the first trees that scores best."""
-
-    def score(labels: IntArray) -> float:
-        scored = problem.chain(labels, rng).run(problem.plan, thin=0)
-        return float(scored.log_posterior(problem.target.column_weight)[0])
-
-    return [max((problem.cut(tree, k) for k in CUTS), key=score) for tree in range(n_trees)]
+    return _climb(problem, [*given, *best_draws], POLISH_SECONDS, rng)
 
 
 def _climb(
-    problem: Problem, starts: Sequence[IntArray], sweeps: int, rng: np.random.Generator
+    problem: Problem, starts: Sequence[IntArray], seconds: float, rng: np.random.Generator
 ) -> IntArray:
-    """The best partition met while annealing from each start, in about `sweeps` sweeps in all."""
-    each = int(np.clip(sweeps // (len(starts) * len(POWERS)), 1, MOST_SWEEPS_AT_A_POWER))
-    best, best_score = starts[0], -np.inf
-    with progress("Searching", len(starts) * len(POWERS)) as advance:
-        for start in starts:
-            chain = problem.chain(start, rng)
-            visited = [chain.run(problem.plan, thin=0)]
-            for power in POWERS:
-                chain.target = problem.target._replace(power=power)
-                visited += [chain.run(problem.plan) for _ in range(each)]
-                advance(1)
-            for draw in visited:
-                score = draw.log_posterior(problem.target.column_weight)[0]
-                if score > best_score:
-                    best, best_score = draw.partitions[0], score
+    """Anneal from each start, in rounds. Each round offers all the blocks by which they differ."""
+    ends, best = list(starts), max(starts, key=problem.score)
+    best_score, idle = problem.score(best), 0
+    steps = len(starts) * len(POWERS)
+    each = int(np.clip(problem.sweeps_in(ROUND_SECONDS) // steps, 1, MOST_SWEEPS_AT_A_POWER))
+    rounds = max(problem.sweeps_in(seconds) // (steps * each), 1)
+    with progress("Searching", rounds * steps) as advance:
+        for _ in range(rounds):
+            plan, idle = with_differences(problem.plan, [best, *ends]), idle + 1
+            for number, labels in enumerate(ends):
+                chain = problem.chain(labels, rng)
+                for power in POWERS:
+                    chain.target = problem.target._replace(power=power)
+                    made = chain.run(plan, each)
+                    scores = made.log_posterior(problem.target.column_weight)
+                    if scores.max() > best_score + 1e-6:
+                        best, best_score, idle = made.partitions[scores.argmax()], scores.max(), 0
+                    advance(1)
+                ends[number] = chain.labels
+            if idle >= PATIENCE:
+                break
     return best

@@ -13,7 +13,7 @@ from tallymc.arrays import FloatArray
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 kernel = register_jitable(fastmath={"contract", "reassoc", "nsz"}, **_OPTIONS)
 inlined = register_jitable(fastmath={"contract"}, forceinline=True, **_OPTIONS)
-# Without reference counts a function cannot return a slice, unless it is pasted into its caller.
+# Pasting a function into its caller lets it return a slice, and saves compiling its callees again.
 pasted = njit(inline="always")
 entry_point = njit(cache=True, nogil=True, **_OPTIONS)
 

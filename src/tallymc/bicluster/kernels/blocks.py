@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from tallymc.bicluster.kernels.arithmetic import below, kernel
+from tallymc.bicluster.kernels.arithmetic import below, kernel, pasted
 from tallymc.bicluster.kernels.layout import (
     BLOCK,
     NEW_A,
@@ -25,7 +25,7 @@ from tallymc.bicluster.kernels.transfer import accept, gain, has_room, propose
 NEW_WEIGHT = 0.25
 
 
-@kernel
+@pasted
 def block_move(
     table: Table,
     target: Target,

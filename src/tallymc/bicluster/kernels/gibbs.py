@@ -10,12 +10,12 @@ import math
 import numpy as np
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.kernels.arithmetic import kernel
+from tallymc.bicluster.kernels.arithmetic import kernel, pasted
 from tallymc.bicluster.kernels.layout import FEWER, GIBBS, SAME, Plan, Scratch, State, Table, Target
 from tallymc.bicluster.kernels.transfer import accept, entries_of, has_room, must_halt, propose
 
 
-@kernel
+@pasted
 def gibbs_moves(
     table: Table,
     target: Target,

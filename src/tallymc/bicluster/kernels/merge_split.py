@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tallymc.bicluster.kernels.arithmetic import below, kernel, log
+from tallymc.bicluster.kernels.arithmetic import below, kernel, log, pasted
 from tallymc.bicluster.kernels.layout import (
     MERGE,
     REALLOCATE,
@@ -21,7 +21,7 @@ from tallymc.bicluster.kernels.transfer import accept, entries_of, gain, has_roo
 MERGE_SHARE = 0.75
 
 
-@kernel
+@pasted
 def pair_move(
     table: Table,
     target: Target,

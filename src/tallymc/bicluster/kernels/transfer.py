@@ -14,7 +14,7 @@ PROPOSED = 3
 LEAST_OMEGA = 1e-100
 
 
-@kernel
+@pasted
 def load(table: Table, target: Target, state: State) -> None:
     """Compute the statistics of `state.labels`, in freshly allocated arrays."""
     for row in range(len(state.labels)):
@@ -166,7 +166,7 @@ def _log_rising(shapes: FloatArray, known: FloatArray, index: int, count: int) -
     return math.lgamma(shapes[index] + count) - math.lgamma(shapes[index])
 
 
-@kernel
+@pasted
 def _exchange(target: Target, state: State, level: int, a: int, b: int, total: FloatArray) -> None:
     for slot, sign in ((a, -1.0), (b, -1.0), (NEW_A, 1.0), (NEW_B, 1.0)):
         if state.size[slot] > 0:
