@@ -71,6 +71,11 @@ def test_annotation_and_summaries_are_neither_genes_nor_samples(write):
     assert "'__no_feature', 'Total'" in notes(counts)
 
 
+def test_scaled_columns_beside_the_counts_are_set_aside(write):
+    counts = tm.read_counts(write("gene,a_count,a_FPKM,CPM_dose\ng1,40,0.5,7\n"))
+    assert list(counts.index) == ["a_count", "CPM_dose"]
+
+
 def test_a_sample_in_the_sheet_is_never_taken_for_annotation(write):
     path = write("gene,start,end\ng1,1,2\n")
     assert list(tm.read_counts(path, samples=["start", "end"]).index) == ["start", "end"]

@@ -201,12 +201,13 @@ def test_a_spoilt_cell_is_named(row, column, cell, write):
         (b"gene\ng1\n", "one column"),
         (b"gene,a\ng1,1\n\ng2,1,2\ng3,1\n", r"line 4 \('g2'\), has 3 cells"),
         (b'gene,a\ng1,1\n"g2,1\n', "quote is never closed"),
+        (b'gene,a\n"g1,1\ng2,1\ng3",1\n', "stray quote"),
         (b"gene,a\ng1,1\n,2\n", "line 3: the row has no name"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
         (gzip.compress(b"gene,a\ng1,1\n")[:-6], "cut off"),
         (as_workbook(COUNTS)[:-100], "damaged workbook"),
     ],
-    ids=range(10),
+    ids=lambda case: case if isinstance(case, str) else "",
 )
 def test_a_broken_file_gets_its_cause(content, message, write):
     with pytest.raises(tm.InputError, match=message):

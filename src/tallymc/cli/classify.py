@@ -8,7 +8,7 @@ from typer import Context, Option
 
 import tallymc as tm
 from tallymc.cli import options
-from tallymc.cli.terminal import say
+from tallymc.cli.terminal import say_notes
 
 GENES = "genes.csv"
 
@@ -58,6 +58,7 @@ def fit(
     ignore: options.Ignore = None,
     strand: options.Strand = None,
     sheet: options.Sheet = None,
+    labels_sheet: options.LabelsSheet = None,
     layer: options.Layer = None,
     decimal: options.Decimal = None,
     estimated: options.Estimated = False,
@@ -81,11 +82,11 @@ def fit(
     shares = options.parse_class_prior(class_prior)
 
     table, classes = inputs.read_training(counts, labels, context.params)
-    samples = inputs.SampleSheet(labels, id_column)
+    samples = inputs.SampleSheet(labels, id_column, labels_sheet)
     covariates = dict.fromkeys(factor or (), False) | dict.fromkeys(covariate or (), True)
     table = samples.add_columns(table, covariates | ({depth_column: True} if depth_column else {}))
     groups = samples.column(group_column, table.index) if group_column else None
-    say(*table.attrs["notes"])
+    say_notes(table.attrs["notes"])
 
     classifier = tm.OptimalBayesianClassifier(
         genes=chosen,

@@ -9,7 +9,7 @@ from typer import Argument, Context, Exit, Option
 
 import tallymc as tm
 from tallymc.cli import options
-from tallymc.cli.terminal import INTERRUPTED, interrupts, say
+from tallymc.cli.terminal import INTERRUPTED, interrupts, say, say_notes
 
 CLUSTERS, SITES, ROWS, VALUES = "clusters.csv", "sites.csv", "membership.csv", "values.csv"
 # How cells were read, which `tallymc predict` must repeat for new rows.
@@ -90,7 +90,7 @@ def bicluster(
     results.check_outputs(outputs, [file], overwrite=overwrite)
     table = inputs.read_rows(file, context.params)
     notes = table.attrs["notes"]
-    say(*notes)
+    say_notes(notes)
 
     estimator = tm.BiClustering(
         missing=missing_rule,

@@ -15,6 +15,7 @@ from tallymc.io.labels import name_by_position, read_labels
 from tallymc.io.text import counted
 
 COUNT_OPTIONS = ("sum_duplicates", "ignore", "strand", "sheet", "layer", "decimal", "estimated")
+LABEL_OPTIONS = ("column", "id_column", "missing", "match_case")
 ALIGNMENT_OPTIONS = ("alphabet", "missing", "gap_is_value")
 CATEGORY_OPTIONS = ("header", "id_column", "missing", "ignore", "sheet", "match_case")
 
@@ -30,10 +31,12 @@ def given(options: Options, names: Iterable[str]) -> Options:
 class SampleSheet:
     path: Path
     id_column: str | None
+    sheet: str | None = None
 
     def column(self, name: str, samples: pd.Index, *, numeric: bool = False) -> pd.Series:
         """A value for each of these samples."""
-        written = read_labels(self.path, name, id_column=self.id_column).reindex(samples)
+        written = read_labels(self.path, name, id_column=self.id_column, sheet=self.sheet)
+        written = written.reindex(samples)
         values = pd.to_numeric(written, errors="coerce") if numeric else written
         if values.isna().any():
             raise InputError(
@@ -54,7 +57,9 @@ def read_training(
     files: list[Path], sheet: Path, options: Options
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Counts and labels, matched by name. The counts' notes cover both."""
-    labels = read_labels(sheet, **given(options, ("column", "id_column", "missing", "match_case")))
+    labels = read_labels(sheet, sheet=options.get("labels_sheet"), **given(options, LABEL_OPTIONS))
+    if sheet in files:  # One table holds the counts and, in a column, the labels.
+        options = options | {"ignore": [*(options.get("ignore") or ()), labels.name]}
     by_position = isinstance(labels.index, pd.RangeIndex)
     expected = () if by_position else labels.index
     counts = read_counts(files, samples=expected, **given(options, COUNT_OPTIONS))

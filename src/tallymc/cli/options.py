@@ -66,6 +66,9 @@ Ignore = Annotated[
     Option(metavar="NAME", help="A part of the table to leave out, by name. Can be repeated."),
 ]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet with the table.")]
+LabelsSheet = Annotated[
+    str | None, Option(metavar="NAME", help="The workbook's sheet with the labels.")
+]
 Layer = Annotated[str | None, Option(metavar="NAME", help="The AnnData layer with raw counts.")]
 Strand = Annotated[
     Literal["unstranded", "forward", "reverse"] | None,

@@ -11,7 +11,7 @@ from typer import Argument, Context, Option
 
 import tallymc as tm
 from tallymc.cli import options
-from tallymc.cli.terminal import say, warn
+from tallymc.cli.terminal import say, say_notes, warn
 from tallymc.errors import name_some
 
 if TYPE_CHECKING:
@@ -73,13 +73,13 @@ def predict(
         table, notes = _classify(model, counts, samples, context.params)
     else:
         table, notes = _assign(model, counts, context.params)
+    say_notes(notes, to=sys.stdout if out else sys.stderr)
     if out is None:
-        say(*notes, to=sys.stderr)
         sys.stdout.buffer.write(as_csv(table))
         return
     write_files({out: as_csv(table)}, overwrite=overwrite)
     calls = table["prediction"].value_counts().items()
-    say(*notes, f"Calls: {', '.join(f'{n:,} {call!r}' for call, n in calls)}.", f"Wrote {out}")
+    say(f"Calls: {', '.join(f'{n:,} {call!r}' for call, n in calls)}.", f"Wrote {out}")
 
 
 def report(

@@ -12,7 +12,7 @@ from typer import Argument, Context, Option, Typer
 
 import tallymc as tm
 from tallymc.cli import options
-from tallymc.cli.terminal import say
+from tallymc.cli.terminal import say, say_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,6 +65,7 @@ def holdout(
     ignore: options.Ignore = None,
     strand: options.Strand = None,
     sheet: options.Sheet = None,
+    labels_sheet: options.LabelsSheet = None,
     layer: options.Layer = None,
     decimal: options.Decimal = None,
     estimated: options.Estimated = False,
@@ -81,9 +82,9 @@ def holdout(
 
     _check_outputs(out, [*counts, labels], overwrite)
     table, classes = inputs.read_training(counts, labels, context.params)
-    samples = inputs.SampleSheet(labels, id_column)
+    samples = inputs.SampleSheet(labels, id_column, labels_sheet)
     groups = samples.column(group_column, table.index) if group_column else None
-    say(*table.attrs["notes"])
+    say_notes(table.attrs["notes"])
     if random_genes:
         classifiers = tm.studies.paper_classifiers()
     else:

@@ -19,7 +19,7 @@ FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 ARGUMENT = re.compile(
     r"""(?<!\w)('[^']*'|"[^"]*")|(?<!\S)(?P<name>overwrite|sum_duplicates|estimated|ignore|decimal"""
     r"|column|layer|missing|prior|genes|sampler|draws|chains|normalization)=(?P<value>True\b)?"
-    r"|\b(?P<bare>max_sweeps|class_prior|depth_column|column_weight)\b=?"
+    r"|(?<![^\s`])(?P<bare>max_sweeps|class_prior|depth_column|column_weight)\b(?!/|\.\w)=?"
 )
 
 
@@ -28,12 +28,16 @@ def say(*lines: str, to: TextIO | None = None) -> None:
     stream = to or sys.stdout
     for line in lines:
         encoding = stream.encoding or "utf-8"
-        text = printable(with_flags(line)).encode(encoding, "backslashreplace").decode(encoding)
+        text = printable(line).encode(encoding, "backslashreplace").decode(encoding)
         print(text, file=stream, flush=True)
 
 
+def say_notes(notes: list[str], to: TextIO | None = None) -> None:
+    say(*map(with_flags, notes), to=to)
+
+
 def warn(message: object) -> None:
-    say(f"Warning: {' '.join(str(message).split())}", to=sys.stderr)
+    say(f"Warning: {with_flags(' '.join(str(message).split()))}", to=sys.stderr)
 
 
 def with_flags(message: str) -> str:
@@ -77,7 +81,7 @@ def run(command: Callable[[], int | None]) -> int:
     except Exception as error:
         if os.environ.get("TALLYMC_DEBUG"):
             raise
-        say(f"Error: {' '.join(_explain(error).splitlines())}", to=sys.stderr)
+        say(f"Error: {with_flags(' '.join(_explain(error).splitlines()))}", to=sys.stderr)
         return MISUSED if isinstance(error, typer.TyperException) else FAILED
     if status == INTERRUPTED:
         say("Interrupted.", to=sys.stderr)

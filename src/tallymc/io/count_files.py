@@ -147,13 +147,15 @@ def _count_columns(
         if i == name_column or (i == 0 and UNNAMED.fullmatch(heading)):
             continue
         known = layouts.ANNOTATION.fullmatch(keyword(heading)) or layouts.SUMMARY.fullmatch(heading)
-        if heading in ignore or (known and heading not in expected):
+        scaled = layouts.SCALED.fullmatch(heading) and any("." in row[i] for row in table.head[1:])
+        if heading in ignore or ((known or scaled) and heading not in expected):
             aside.append(heading)
         else:
             columns.append(i)
-    headings = [header[i] for i in columns if header[i]]
-    if headings and all(map(layouts.SCALED.fullmatch, headings)):
-        raise InputError(f"{table.path} holds scaled values: {name_some(headings)}. {RAW_COUNTS}")
+    if all(layouts.SCALED.fullmatch(header[i]) and header[i] not in expected for i in columns) and (
+        found := list(filter(layouts.SCALED.fullmatch, header))
+    ):
+        raise InputError(f"{table.path} holds scaled values: {name_some(found)}. {RAW_COUNTS}")
     return columns, aside
 
 

@@ -94,7 +94,7 @@ SUMMARY = re.compile(
 )
 # A heading that says what the numbers are, and not whose.
 ONE_SAMPLE = re.compile(r"(raw|read)?counts?|reads")
-SCALED = re.compile(r"(?i)(.*[\W_])?(tpm|fpkm|rpkm|cpm|rpm)([\W_].*)?")
+SCALED = re.compile(r"(?i)(.*[\W_])?(tpm|fpkm|rpkm|cpm)([\W_].*)?")
 ALIGNED_READS = re.compile(r"(?i).+\.(bam|sam|cram)")
 # What else lies in a folder of files for each sample.
 NOT_COUNTS = re.compile(

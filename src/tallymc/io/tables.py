@@ -100,7 +100,7 @@ class Table:
         try:
             # A column of mixed types holds a bad cell, which the caller then names.
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-                return pd.read_csv(
+                cells = pd.read_csv(
                     io.BytesIO(text),
                     sep=self.separator,
                     header=0,
@@ -114,6 +114,9 @@ class Table:
         except (pd.errors.ParserError, OverflowError) as error:
             reason = "a quote is never closed" if "EOF" in str(error) else str(error).strip()
             raise InputError(f"{self.path} cannot be read as a table: {reason}.") from error
+        if len(cells) < len(rows) and all(row.count(separator) >= self.width - 1 for row in rows):
+            raise InputError(f"{self.path} has a stray quote that joins several rows into one.")
+        return cells
 
     def check_rows(self, *, allow_short: bool) -> None:
         """Refuse the first row that has more cells than the first row, or fewer."""
@@ -159,14 +162,13 @@ def open_table(path: FilePath, sheet: str | None = None) -> Table:
     lines = [lines[number - 1] for number in numbers]
     if not lines:
         raise InputError(f"{path} is empty.")
+    if within := sorted({*range(numbers[0], numbers[-1])}.difference(numbers, blank)):
+        notes.append(f"Skipped comments within the table, on line {name_some(within)}.")
     try:
         separator = "," if from_workbook else _find_separator(lines[:HEAD_ROWS], path)
         if separator == " ":
             lines = [line.strip() for line in lines]
-        body = min(len(lines), HEAD_ROWS) // 2
-        # A table that starts some columns into its sheet.
-        while all(line.startswith(separator.encode()) for line in lines[body:]):
-            lines = [line.removeprefix(separator.encode()) for line in lines]
+        lines = _without_margin(lines, separator.encode())
         reader = _split(lines, separator)
         rows, ends = [], [0]
         for row in islice(reader, HEAD_ROWS):
@@ -254,6 +256,13 @@ def _find_separator(lines: list[bytes], path: FilePath) -> str:
     if not scores:
         raise InputError(f"{path} has one column, where names and values are needed.")
     return max(scores, key=scores.__getitem__)
+
+
+def _without_margin(lines: list[bytes], separator: bytes) -> list[bytes]:
+    """Drop the empty columns to the left of a table. Its titles may lie within them."""
+    indents = [len(line) - len(line.lstrip(separator)) for line in lines]
+    margin = min(indents[min(len(lines), HEAD_ROWS) // 2 :])
+    return [line[min(margin, indent) :] for line, indent in zip(lines, indents, strict=True)]
 
 
 def _last_filled(row: Row) -> int:

@@ -22,7 +22,7 @@ def classifier_page(fit: OptimalBayesianClassifier) -> Page:
     training = fit.trace_["training"]
     sizes = f"{counted(training.sizes['obs'], 'sample')} and {len(fit.genes_):,}"
     return Page(
-        title=f"Classifying {name_some(fit.classes_)}",
+        title=f"Classifier of {name_some(fit.classes_)}",
         answer=list(_answer(fit, error, effects)),
         sections=list(_sections(fit, error, effects)),
         converged=fit.converged_,
@@ -75,11 +75,11 @@ def _sections(
     shown = effects[:MOST_GENES]
     genes = {
         "Gene": shown.index,
-        "Share": shown["share"].map("{:.1%}".format),
+        "Share": shown["share"].map("{:z.1%}".format),
         "Higher in": shown["higher_in"],
         "than in": shown["lower_in"],
         "log₂ fold change": shown["log2_fold_change"].map("{:.2f}".format),
-        "90% interval": [f"{gene.lower:.2f} to {gene.upper:.2f}" for gene in shown.itertuples()],
+        "90% interval": [f"{gene.lower:z.2f} to {gene.upper:.2f}" for gene in shown.itertuples()],
     }
     yield Section(
         "The genes that carry the decision",
@@ -95,10 +95,13 @@ def _sections(
             "alone. Genes picked for separating these samples will separate new ones less well.",
             lambda: plots.plot_decision_boundary(fit, list(effects.index[:2])),
         )
+    checks = fit.check_fit()
+    outside = ~checks["observed"].between(checks["lower"], checks["upper"])
+    leading = effects.index[: max(1, MOST_CHECKS // len(fit.classes_))]
     yield Section(
         "Does the model fit the counts?",
-        "Each gene's spread (interquartile range) within a class, against the 95% interval of data "
-        "simulated from the model. If many more than one in twenty fall outside, the model "
-        "describes these counts poorly.",
-        lambda: plots.plot_checks(fit.check_fit(), MOST_CHECKS),
+        "Each gene's spread (interquartile range) within each class is set against the 95% "
+        f"interval of data simulated from the model: {outside.sum():,} of {len(checks):,} fall "
+        "outside. Many more than one in twenty would be a poor fit. The leading genes are shown.",
+        lambda: plots.plot_checks(checks[checks.index.isin(leading, level="gene")]),
     )

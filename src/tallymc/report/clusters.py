@@ -45,7 +45,7 @@ def _answer(fit: BiClustering, rows: pd.DataFrame) -> Iterator[str]:
             f"The {len(rows):,} rows fall into {len(sizes):,} clusters of "
             f"{smallest}{counted(sizes.max(), 'row')}."
         )
-        marks = fit.characteristic_values()
+        marks = _defining_values(fit)
         if len(marks):
             yield (
                 f"Characteristic values at {counted(marks['site'].nunique(), 'site')} "
@@ -103,8 +103,14 @@ def _sections(fit: BiClustering, rows: pd.DataFrame) -> Iterator[Section]:
     )
 
 
+def _defining_values(fit: BiClustering) -> pd.DataFrame:
+    """Characteristic values, without those that most other rows have too."""
+    marks = fit.characteristic_values()
+    return marks[marks["frequency_elsewhere"] <= 0.5]
+
+
 def _cluster_table(fit: BiClustering, rows: pd.DataFrame) -> pd.DataFrame:
-    marks, lines = fit.characteristic_values(), []
+    marks, lines = _defining_values(fit), []
     for cluster in range(min(fit.n_clusters_, MOST_CLUSTERS)):
         members, own = rows.index[rows["cluster"] == cluster], marks[marks["cluster"] == cluster]
         values = ", ".join(f"{mark.site}: {mark.value}" for mark in own[:MOST_VALUES].itertuples())
