@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -44,6 +45,7 @@ def fits(monkeypatch):
     return names
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_same_table():
     pd.testing.assert_frame_equal(run(), run(n_jobs=2), check_exact=True)
 
@@ -136,6 +138,8 @@ def edited(source, **values):
         lambda n: edited(f"def inner(): return {n}\ndef it(): return inner() + it()"),
         lambda n: edited(f"class it(LDA):\n def fit(self): super().fit({n})", LDA=studies.LDA)(),
         lambda n: lambda rng: studies.ic_problem(rng, mean_gap=n),
+        lambda n: edited(f"class it:\n def __call__(self): return {n}")(),
+        lambda n: FrozenEstimator(MultinomialNB().fit(n * COUNTS, LABELS)),
         lambda n: partial(studies.ic_problem, mean_gap=n),
     ],
 )

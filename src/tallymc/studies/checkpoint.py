@@ -1,6 +1,7 @@
 """Finished repeats on disk, each filed under a digest of all that it depends on."""
 
 import dis
+import inspect
 import json
 import sys
 from collections.abc import Iterator, Mapping
@@ -35,7 +36,9 @@ def _content(value: Any, enclosing: tuple[int, ...]) -> Any:
         return [_content(part, (*enclosing, id(value))) for part in parts]
 
     match value:
-        case type() | FunctionType() if release := _release_of(value):
+        case type() | FunctionType() if release := _release_of(
+            value.__module__, value.__qualname__
+        ):
             return [value.__module__, value.__qualname__, release]
         case type():
             own = {key: one for key, one in vars(value).items() if isinstance(one, _CLASS_CONTENT)}
@@ -49,22 +52,23 @@ def _content(value: Any, enclosing: tuple[int, ...]) -> Any:
         case MethodType():
             return of(value.__func__, value.__self__)
         case ModuleType():
-            return value.__name__
+            return value.__name__, _release_of(value.__name__) or inspect.getsource(value)
         case partial():
             return of(value.func, value.args, value.keywords)
-        case BaseEstimator():
-            return of(type(value), value.get_params(deep=False))
         case Mapping():
             return of(*sorted(value.items(), key=lambda item: repr(item[0])))
         case list() | tuple():
             return of(*value)
+    is_users = hasattr(value, "__dict__") and not _release_of(type(value).__module__)
+    if is_users or isinstance(value, BaseEstimator):
+        return of(type(value), vars(value))
     return joblib.hash(value, hash_name="sha1")
 
 
-def _release_of(value: type | FunctionType) -> str | None:
+def _release_of(module: str, qualified_name: str = "") -> str | None:
     """The version that stands for a library's code. A user's own may be edited between runs."""
-    name = str(value.__module__).partition(".")[0]
-    if "<locals>" in value.__qualname__:
+    name = str(module).partition(".")[0]
+    if "<locals>" in qualified_name:
         return None
     if name in sys.stdlib_module_names:
         return "python"

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import joblib
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError
@@ -89,7 +90,7 @@ def run_study(
         data, settings = "", {name: name for name in classifiers}
     else:
         data = fingerprint(design.identity)
-        settings = {name: fingerprint(classifier) for name, classifier in classifiers.items()}
+        settings = {name: fingerprint(clone(one)) for name, one in classifiers.items()}
     digests = [
         {name: fingerprint([data, seed, condition, settings[name]]) for name in classifiers}
         for condition in conditions
