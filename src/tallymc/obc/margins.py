@@ -5,7 +5,8 @@ negative margins wastes most of what twenty of them say, so they are modelled as
 whose tails leave room for a mislabelled sample.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -29,7 +30,8 @@ _SHARPNESS = np.geomspace(0.01, 60, 120)
 _TEMPERATURES = 16
 
 
-class HeldOut(NamedTuple):
+@dataclass(frozen=True)
+class HeldOut:
     """(sample, label) log densities from fits that did not see the sample, and its (sample,) class."""
 
     log_density: FloatArray
@@ -39,14 +41,22 @@ class HeldOut(NamedTuple):
     def n_classes(self) -> int:
         return self.log_density.shape[1]
 
-    def margins(self, bonus: FloatArray | float = 0.0) -> FloatArray:
-        score, own = self.log_density + bonus, np.eye(self.n_classes, dtype=bool)[self.label_index]
-        return score[own] - np.where(own, -np.inf, score).max(axis=1)
+    @cached_property
+    def units(self) -> FloatArray:
+        """(label, label) the typical size of the log odds between two classes, among their samples."""
+        members = np.eye(self.n_classes)[self.label_index]
+        squares = members.T @ self._leads(self.log_density) ** 2
+        sizes = self.by_class()
+        units = np.sqrt((squares + squares.T) / np.maximum(sizes + sizes[:, None], 1))
+        return np.where(units > 0, units, 1)
 
-    @property
-    def unit(self) -> float:
-        """The typical size of a margin."""
-        return float(np.sqrt(np.sum(self.margins() ** 2) / max(len(self.label_index), 1))) or 1.0
+    def _leads(self, score: FloatArray) -> FloatArray:
+        return np.take_along_axis(score, self.label_index[:, None], axis=1) - score
+
+    def margins(self, bonus: FloatArray | float = 0.0) -> FloatArray:
+        """(sample,) in `units`, so that an easy class does not pass for a wide spread."""
+        leads = self._leads(self.log_density + bonus) / self.units[self.label_index]
+        return leads.min(axis=1, where=np.arange(self.n_classes) != self.label_index[:, None], initial=np.inf)
 
     def by_class(self, values: FloatArray | None = None) -> FloatArray:
         """(label,) sums, or without values, sizes."""
@@ -66,7 +76,7 @@ def _margin_posterior(held: HeldOut) -> tuple[FloatArray, FloatArray]:
     # Beta(0.2, 1), on a grid that is even in the logit.
     prior = errors**0.2 * (1 - errors)
     prior[-1] += prior.sum() * _NO_SIGNAL / (1 - _NO_SIGNAL)
-    standardised = held.margins() / held.unit / _SCALES[:, None]
+    standardised = held.margins() / _SCALES[:, None]
     gap = standardised + special.stdtrit(_TAIL_DOF, errors)[:, None, None]
     log_density = -0.5 * (_TAIL_DOF + 1) * np.log1p(gap**2 / _TAIL_DOF) - np.log(_SCALES)[:, None]
     log_posterior = _WEIGHT * log_density @ held.balancing_weights + np.log(prior)[:, None]
@@ -82,7 +92,8 @@ def inverse_temperatures(held: HeldOut) -> FloatArray:
     errors, posterior = _margin_posterior(held)
     error = errors @ posterior.sum(axis=1)
     expected = 1.5 * max(np.log((1 - error) / error * (held.n_classes - 1)), 0.05)
-    factors = _SHARPNESS / held.unit
+    nearest = held.units.min(axis=1, where=~np.eye(held.n_classes, dtype=bool), initial=np.inf)
+    factors = _SHARPNESS / np.exp(np.log(nearest).mean())
     log_probability = special.log_softmax(factors[:, None, None] * held.log_density, axis=2)
     own = log_probability[:, np.arange(len(held.label_index)), held.label_index]
     log_posterior = own @ held.balancing_weights - 0.5 * (np.log(_SHARPNESS / expected) / 0.5) ** 2
@@ -106,7 +117,7 @@ def class_error_draws(
         held.by_class(),
         held.by_class((held.margins(bonus) < 0) + 0.5 * (held.margins(bonus) == 0)),
     )
-    shift = held.by_class(held.margins(bonus) - held.margins()) / np.maximum(sizes, 1) / held.unit
+    shift = held.by_class(held.margins(bonus) - held.margins()) / np.maximum(sizes, 1)
     centre = special.stdtr(
         _TAIL_DOF, special.stdtrit(_TAIL_DOF, error)[:, None] - shift / scale[:, None]
     )

@@ -23,7 +23,7 @@ def draw_from_prior(data, prior, rng):
     others = np.r_[prior.covariate_variances, prior.loading_variances]
     variances = [np.full(GENES, BASELINE_SD**2), components * variance, np.outer(others, variance)]
     coefficients = rng.normal(0, np.sqrt(np.vstack(variances)))
-    mean = np.log(data.depth)[:, None] + prior.centre + prior.design.T @ coefficients
+    mean = prior.offset(data)[:, None] + prior.design.T @ coefficients
     return State(rng.normal(mean, np.sqrt(variance)), coefficients, variance)
 
 

@@ -44,15 +44,15 @@ def build_factor_model(learnt: Learnt) -> pm.Model:
             dims=("contrast", "gene"),
         )
         loading = in_gene_units("loading", prior.loading_variances, "factor")
-        mu = prior.centre + baseline + prior.contrasts @ difference
+        mu = baseline + prior.contrasts @ difference
         mean = mu[data.label_index] + prior.design[prior.loading_rows].T @ loading
         if len(data.covariate_names):
             effect = in_gene_units("effect", prior.covariate_variances, "covariate")
             mean += prior.covariates @ effect
             mu -= prior.covariate_means @ effect
-        pm.Deterministic("mu", mu, dims=("label", "gene"))
+        pm.Deterministic("mu", mu + prior.centre + prior.new_shift[0][:, None], dims=("label", "gene"))
         log_rate = pm.Normal(
-            "log_rate", mean + np.log(data.depth)[:, None], sigma, dims=("obs", "gene")
+            "log_rate", mean + prior.offset(data)[:, None], sigma, dims=("obs", "gene")
         )
         counts = pm.Poisson("counts", pt.exp(log_rate), observed=data.counts, dims=("obs", "gene"))
     counts.tag.declared = learnt, list(model.basic_RVs)

@@ -20,6 +20,9 @@ BASELINE_SD = 5.0
 _COVARIATE_VARIANCE = 25.0
 _MOST_FACTORS = 25
 _FACTOR_SHARE = 0.6
+# Chance would have all of an average direction's shared variation, if real differences were
+# independent from gene to gene. They come in programmes too, and would be mistaken for it.
+_CHANCE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class FactorPrior:
     factor_variances : (factor,) of the loadings on the scores.
     inflation : a gene's whole variance within classes over its residual variance.
     variance_scale, variance_dof : (gene,), and a number: the scaled inverse chi-squared prior.
-    depth_sd : of a new sample's log depth around its stated value.
+    sample_shift : (obs,) what all of a training sample's log concentrations share.
     """
 
     centre: float
@@ -52,7 +55,7 @@ class FactorPrior:
     inflation: float
     variance_scale: FloatArray
     variance_dof: float
-    depth_sd: float
+    sample_shift: FloatArray
 
     @cached_property
     def design(self) -> FloatArray:
@@ -75,8 +78,8 @@ class FactorPrior:
 
     @property
     def chance_variances(self) -> FloatArray:
-        """(contrast,) Shared variation is as large along a contrast as along any other direction."""
-        return max(self.inflation - 1, 1e-3) / np.sum(self.design[self.effect_rows] ** 2, axis=1)
+        """(contrast,) of the differences that shared variation makes between the training classes."""
+        return _CHANCE_SHARE * max(self.inflation - 1, 1e-3) / np.sum(self.design[self.effect_rows] ** 2, axis=1)
 
     @property
     def covariate_variances(self) -> FloatArray:
@@ -92,17 +95,36 @@ class FactorPrior:
         dof = max(len(self.label_index) - len(self.contrasts), 1)
         return np.sqrt(np.sum(self.design[self.loading_rows] ** 2, axis=1) / dof)
 
+    def offset(self, data: TrainingData) -> FloatArray:
+        """(obs,) the part of every log rate that is taken as known."""
+        return self.centre + np.log(data.depth) + self.sample_shift
+
+    @cached_property
+    def new_shift(self) -> tuple[FloatArray, float]:
+        """The (label,) mean and the spread of a new sample's shift, as the training samples' suggest.
+
+        Classes may differ in it for good reason, if depths were supplied; James-Stein shrinkage
+        keeps such a difference only where it stands out.
+        """
+        sizes = np.bincount(self.label_index)
+        means = np.bincount(self.label_index, self.sample_shift) / sizes
+        dof = max(len(self.label_index) - len(sizes), 1)
+        within = np.sum((self.sample_shift - means[self.label_index]) ** 2) / dof
+        between = sizes @ means**2 / (len(sizes) - 1)
+        return means * max(1 - within / (between + 1e-300), 0), float(np.sqrt(within))
+
     def class_means(self, coefficients: FloatArray) -> FloatArray:
         """(..., coefficient, gene) -> (..., label, gene), where every covariate is zero."""
         shift = self.covariate_means @ coefficients[..., self.covariate_rows, :]
         baseline = self.centre + coefficients[..., 0, :] - shift
-        return baseline[..., None, :] + self.contrasts @ coefficients[..., self.effect_rows, :]
+        differences = self.contrasts @ coefficients[..., self.effect_rows, :]
+        return baseline[..., None, :] + differences + self.new_shift[0][:, None]
 
     def new_sample_loadings(self, coefficients: FloatArray) -> FloatArray:
-        """(..., coefficient, gene) -> (..., factor, gene) on standard normal scores; depth's is last."""
+        """(..., coefficient, gene) -> (..., factor, gene) on standard normal scores; the shift's is last."""
         loadings = coefficients[..., self.loading_rows, :] * self.score_sd[:, None]
         return np.concatenate(
-            [loadings, np.full_like(loadings[..., :1, :], self.depth_sd)], axis=-2
+            [loadings, np.full_like(loadings[..., :1, :], self.new_shift[1])], axis=-2
         )
 
 
@@ -127,7 +149,7 @@ def learn_prior(data: TrainingData, screen: Screen, residual: FloatArray | None)
         inflation=inflation,
         variance_scale=screen.typical_variance / inflation,
         variance_dof=VARIANCE_DOF,
-        depth_sd=screen.depth_sd,
+        sample_shift=screen.sample_shift,
     )
 
 

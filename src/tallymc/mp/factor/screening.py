@@ -9,6 +9,7 @@ from scipy.cluster import hierarchy
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.mp.data import TrainingData
+from tallymc.mp.depth import FEWEST_GENES
 
 # A class difference is a mixture of normals with these variances, in units of the gene's own.
 EFFECT_VARIANCES = np.r_[1e-4, 4.0 ** np.arange(-2, 5)]
@@ -16,6 +17,7 @@ EFFECT_VARIANCES = np.r_[1e-4, 4.0 ** np.arange(-2, 5)]
 VARIANCE_DOF = 5.0
 _LEAST_VARIANCE = 0.01
 _GENES_PER_BIN = 50
+_MOST_SHIFT_GENES = 2000
 # Above this mean count, biological variance can be told from Poisson noise.
 _WELL_COUNTED = 5.0
 
@@ -30,14 +32,14 @@ class Screen:
     effect_weights : (contrast, component) the share of genes with each of `EFFECT_VARIANCES`.
     typical_variance : (gene,) biological variance of log concentration among genes of this level.
     promise : (contrast, gene) the squared difference, standardised and shrunk.
-    depth_sd : the spread of the shift that all of a sample's genes share.
+    sample_shift : (obs,) what all of a sample's log concentrations share: mostly error in its depth.
     """
 
     contrasts: FloatArray
     effect_weights: FloatArray
     typical_variance: FloatArray
     promise: FloatArray
-    depth_sd: float
+    sample_shift: FloatArray
 
     def best_genes(self, number: int) -> IntArray:
         """The contrasts take turns, so that one distinct class cannot claim every gene."""
@@ -52,7 +54,8 @@ class Screen:
 
 def screen_genes(data: TrainingData) -> Screen:
     """Learn from the log counts of all genes, by moments and by maximum marginal likelihood."""
-    depth = data.depth / np.exp(np.log(data.depth).mean())
+    sample_shift = _sample_shift(data)
+    depth = data.depth / np.exp(np.log(data.depth).mean()) * np.exp(sample_shift)
     logs = data.counts.astype(np.float32, order="C")
     logs /= depth[:, None].astype(np.float32)
     logs += 0.5
@@ -65,6 +68,8 @@ def screen_genes(data: TrainingData) -> Screen:
     thinness = np.mean(1 / depth)
     poisson_variance = np.maximum(level - 0.5, 0) * thinness / (level * (level + 0.5 * thinness))
     biological_share = np.clip(1 - poisson_variance / variance, 0.1, 1)
+    # Genes that are hardly ever seen are no evidence that most genes do not differ.
+    biological_share *= np.clip(data.counts.mean(axis=0), 1e-6, 1)
 
     standardised = means / np.sqrt(variance)
     contrasts = _contrasts(standardised, data.class_sizes)
@@ -74,15 +79,29 @@ def screen_genes(data: TrainingData) -> Screen:
     weights, kept = zip(
         *map(_fit_effects, z_squared, np.outer(information, biological_share)), strict=True
     )
-    # The second term is what independent genes would give.
-    shared = np.sum(residual.mean(axis=1, dtype=float) ** 2) / dof - variance.mean() / len(level)
     return Screen(
         contrasts=contrasts,
         effect_weights=np.array(weights),
         typical_variance=_biological_variance(level, trend, poisson_variance),
         promise=z_squared * np.array(kept) ** 2,
-        depth_sd=float(np.sqrt(max(shared, 0))),
+        sample_shift=sample_shift,
     )
+
+
+def _sample_shift(data: TrainingData) -> FloatArray:
+    """Each sample's typical log ratio to the others, over the well-counted genes."""
+    totals = data.counts.sum(axis=0)
+    counted = np.flatnonzero(totals > _WELL_COUNTED * len(data))
+    if len(counted) < FEWEST_GENES:
+        return np.zeros(len(data))
+    counts = data.counts[:, counted[:: -(-len(counted) // _MOST_SHIFT_GENES)]]
+    level = np.log((counts + 0.5) / data.depth[:, None]).mean(axis=0)
+    # Zeros say only that a shallow sample is shallow, so each sample uses the genes it should see.
+    seen = level + np.log(data.depth)[:, None] >= np.log(_WELL_COUNTED)
+    seen |= level >= np.sort(level)[-FEWEST_GENES // 2]
+    ratio = np.log((counts + 0.5) / data.depth[:, None]) - level
+    shift = np.nanmedian(np.where(seen, ratio, np.nan), axis=1)
+    return shift - shift.mean()
 
 
 def _regress(logs: FloatArray, data: TrainingData) -> tuple[FloatArray, FloatArray, int]:

@@ -28,8 +28,8 @@ class Proposals(NamedTuple):
     @classmethod
     def near(cls, data: TrainingData, prior: FactorPrior, fit: Moments) -> "Proposals":
         """Slide along the directions in which the conjugate updates crawl, as `fit` predicts them."""
-        counts, log_depth, _ = data.floats()
-        fitted = log_depth[:, None] + prior.centre + prior.design.T @ fit.coefficients
+        counts = data.floats()[0]
+        fitted = prior.offset(data)[:, None] + prior.design.T @ fit.coefficients
         sites = Sites.at_counts(counts)
         for _ in range(3):
             sites = sites.refitted(counts, fitted, fit.variance)
@@ -76,7 +76,7 @@ class Target(NamedTuple):
 
     @classmethod
     def of(cls, data: TrainingData, prior: FactorPrior, fit: Moments) -> "Target":
-        counts, log_depth, _ = data.floats()
+        counts = data.floats()[0]
         n_classes = len(prior.contrasts)
         totals = np.eye(n_classes)[data.label_index].T @ counts
         return cls(
@@ -84,7 +84,7 @@ class Target(NamedTuple):
             np.log(counts + 0.5),
             totals,
             np.log(totals + 0.5),
-            log_depth + prior.centre,
+            prior.offset(data),
             data.label_index.astype(np.int64),
             prior.design,
             prior.covariates.shape[1],

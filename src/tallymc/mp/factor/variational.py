@@ -55,7 +55,7 @@ def approximate_fit(data: TrainingData, screen: Screen) -> tuple[FactorPrior, Mo
     """Fit independent genes, take the factors from their residuals, and fit again with those."""
     counts = data.counts.T.astype(float)
     independent = learn_prior(data, screen, None)
-    fit = _Fit(counts, np.log(data.depth) + independent.centre, independent.variance_scale)
+    fit = _Fit(counts, independent.offset(data), independent.variance_scale)
     fit.run(independent, _ROUNDS_WITHOUT_FACTORS)
     prior = learn_prior(data, screen, fit.standardised_residual)
     fit.variance = fit.variance / prior.inflation
