@@ -15,9 +15,9 @@ MOST_SWEEPS_AT_A_POWER = 8
 ROUND_SECONDS = 0.8
 CUTS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90)
 N_STARTS = 4
-# The search ends after this many rounds without a gain, or when about this many seconds are spent.
-PATIENCE = 2
-SEARCH_SECONDS, POLISH_SECONDS = 25, 3
+# Rounds without a gain after which to stop: the more patient, the cheaper the rounds are.
+PATIENCE, PATIENT_SECONDS = (2, 6), 2.0
+SEARCH_SECONDS, POLISH_SECONDS = 25, 2
 
 
 def search(problem: Problem, given: Sequence[IntArray], rng: np.random.Generator) -> IntArray:
@@ -49,6 +49,7 @@ def _climb(
     steps = len(starts) * len(POWERS)
     each = int(np.clip(problem.sweeps_in(ROUND_SECONDS) // steps, 1, MOST_SWEEPS_AT_A_POWER))
     rounds = max(problem.sweeps_in(seconds) // (steps * each), 1)
+    patience = np.clip(problem.sweeps_in(PATIENT_SECONDS) // (steps * each), *PATIENCE)
     with progress("Searching", rounds * steps) as advance:
         for _ in range(rounds):
             plan, idle = with_differences(problem.plan, [best, *ends]), idle + 1
@@ -62,6 +63,10 @@ def _climb(
                         best, best_score, idle = made.partitions[scores.argmax()], scores.max(), 0
                     advance(1)
                 ends[number] = chain.labels
-            if idle >= PATIENCE:
+                if abs(scores[-1] - best_score) < 1e-6 and idle:
+                    # This start has nothing to add to the best, so another takes its place.
+                    k = int((best.max() + 1) * rng.uniform(0.5, 2)) + 1
+                    ends[number] = problem.cut(int(rng.integers(len(problem.trees))), k)
+            if idle >= patience:
                 break
     return best

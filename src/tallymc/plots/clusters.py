@@ -98,7 +98,7 @@ def plot_site_status(fit: BiClustering, ax: Axes | None = None) -> Axes:
     sites = fit.encoding_.sites
     probability = fit.site_status().reindex(sites, fill_value=0)
     window = -(-len(sites) // MOST_BARS)
-    heights = probability.groupby(np.arange(len(sites)) // window).mean()
+    heights = probability.groupby(np.arange(len(sites)) // window).sum()
     numbered = sites.dtype.kind == "i" and (np.diff(sites) == 1).all()
     edges = (
         np.append(np.arange(0, len(sites), window), len(sites))
@@ -117,7 +117,7 @@ def plot_site_status(fit: BiClustering, ax: Axes | None = None) -> Axes:
     if not numbered and len(sites) <= 60:
         ax.set_xticks(edges[:-1] + 0.5, [literal(site, 24) for site in sites], rotation=90, size=8)
     ax.set_xlabel("Site" if numbered or len(sites) <= 60 else "Position of the site in the table")
-    ax.set_ylabel("Probability" if window == 1 else f"Mean probability over {window:,} sites")
+    ax.set_ylabel("Probability" if window == 1 else f"Expected sites in each {window:,}")
     ax.set(xlim=edges[[0, -1]], ylim=(0, bottom.max()))
     ax.legend(
         ncols=len(heights.columns), loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False
@@ -181,4 +181,5 @@ def _telling_sites(fit: BiClustering, marks: pd.DataFrame, most: int) -> pd.Inde
     marks = marks[marks["frequency_elsewhere"] < 0.5]
     in_turn = marks["site"].iloc[np.argsort(marks.groupby("cluster").cumcount(), kind="stable")]
     by_signal = fit.site_status().iloc[:, 0].sort_values(kind="stable").index
-    return pd.Index([*in_turn, *by_signal]).unique()[:most]
+    sites = fit.encoding_.sites
+    return sites[sites.isin(pd.Index([*in_turn, *by_signal]).unique()[:most])]
