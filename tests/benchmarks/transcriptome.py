@@ -146,7 +146,7 @@ def main():
     )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", tm.ConvergenceWarning)
-    draws = {} if arguments.full else {"draws": 60, "chains": 1}
+    draws = {} if arguments.full else {"draws": 90, "chains": 1}
     results = {
         (case, seed, method): values
         for name, sizes in cases(arguments.study)

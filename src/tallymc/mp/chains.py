@@ -63,7 +63,8 @@ def sample_until_agreed(
         posterior = by_draw({name: stored.pop(name) for name in dims}, dims, coords)
         verdict = diagnose(posterior, limits=limits)
         # Nearly independent draws that are merely too few gain nothing from more sweeps.
-        if verdict.converged or verdict.ess > verdict.draws / 3 or not np.isfinite(verdict.rhat):
+        too_few = verdict.ess > verdict.draws / 3 or verdict.draws < limits.ess
+        if verdict.converged or too_few or not np.isfinite(verdict.rhat):
             break
     return posterior, stored, verdict
 

@@ -15,7 +15,7 @@ from tallymc.mp.data import TrainingData
 from tallymc.obc.decision import class_probabilities
 from tallymc.obc.error import ErrorEstimate
 from tallymc.obc.folds import ALWAYS_TRAINING
-from tallymc.obc.margins import HeldOut, class_error_draws, inverse_temperatures
+from tallymc.obc.margins import HeldOut, calibration, class_error_draws
 from tallymc.obc.trace import class_prior_of, data_of
 
 ERROR_DRAWS = 4000
@@ -33,11 +33,13 @@ def folds_group(table: TrainingData, folds: IntArray, log_density: FloatArray) -
             "No sample can be held out to test the fit, because a class would vanish with it. "
             'Each class needs two samples, in different `groups`; or name the genes and use prior="paper".'
         )
+    factors, atypical_share = calibration(held)
     return xr.Dataset(
         {
             "fold": ("obs", folds),
             "log_density": (("obs", "label"), log_density),
-            "inverse_temperature": ("quantile", inverse_temperatures(held)),
+            "inverse_temperature": ("quantile", factors),
+            "atypical_share": atypical_share,
         },
         {"obs": table.samples, "label": table.labels},
     )
@@ -45,11 +47,16 @@ def folds_group(table: TrainingData, folds: IntArray, log_density: FloatArray) -
 
 def probabilities(idata: xr.DataTree, log_density: FloatArray) -> FloatArray:
     """(sample, class) probabilities from a fit's log densities, tempered if it has folds."""
-    factors = idata["folds"]["inverse_temperature"].values if "folds" in idata else np.ones(1)
     class_prior = class_prior_of(idata).mean
-    return np.mean(
-        [class_probabilities(factor * log_density, class_prior) for factor in factors], axis=0
+    if "folds" not in idata:
+        return class_probabilities(log_density, class_prior)
+    factors, atypical = (
+        idata["folds"]["inverse_temperature"],
+        idata["folds"]["atypical_share"].item(),
     )
+    tempered = [class_probabilities(factor * log_density, class_prior) for factor in factors.values]
+    # An atypical sample, such as a mislabelled one, has counts that say nothing of its class.
+    return (1 - atypical) * np.mean(tempered, axis=0) + atypical * class_prior
 
 
 def cross_validated_error(idata: xr.DataTree, rng: np.random.Generator) -> ErrorEstimate:

@@ -15,11 +15,11 @@ from tallymc.arrays import FloatArray, IntArray
 
 _TAIL_DOF = 3
 # Held-out samples share training data, so each is worth less than an independent one.
-_WEIGHT = 0.6
+_WEIGHT = 0.45
 # A mistake has spoken once already, through its margin.
 _MISTAKE_WEIGHT = 0.3
 # On the logit scale, how far the errors may lie from what the Student-t implies.
-_SHARED_DISCREPANCY, _CLASS_DISCREPANCY = 1.2, 0.5
+_SHARED_DISCREPANCY, _CLASS_DISCREPANCY = 1.4, 0.5
 # The prior chance that the genes say nothing at all about the classes.
 _NO_SIGNAL = 0.1
 _ERRORS = special.expit(np.linspace(-9, 3, 81))
@@ -28,6 +28,7 @@ _DEVIATIONS = np.linspace(-4, 4, 81)
 _CANDIDATES = 1000
 _SHARPNESS = np.geomspace(0.01, 60, 120)
 _TEMPERATURES = 16
+_ATYPICAL, _SHARE_STEPS = 0.03, np.linspace(-4, 2, 13)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class HeldOut:
     def margins(self, bonus: FloatArray | float = 0.0) -> FloatArray:
         """(sample,) in `units`, so that an easy class does not pass for a wide spread."""
         leads = self._leads(self.log_density + bonus) / self.units[self.label_index]
-        return leads.min(axis=1, where=np.arange(self.n_classes) != self.label_index[:, None], initial=np.inf)
+        return leads.min(
+            axis=1, where=np.arange(self.n_classes) != self.label_index[:, None], initial=np.inf
+        )
 
     def by_class(self, values: FloatArray | None = None) -> FloatArray:
         """(label,) sums, or without values, sizes."""
@@ -83,23 +86,31 @@ def _margin_posterior(held: HeldOut) -> tuple[FloatArray, FloatArray]:
     return errors, special.softmax(log_posterior)
 
 
-def inverse_temperatures(held: HeldOut) -> FloatArray:
-    """Equally likely factors for the log densities. None makes the model surer than it was.
+def calibration(held: HeldOut) -> tuple[FloatArray, float]:
+    """Equally likely factors for the log densities, and the share of samples that they mislead on.
 
     Held-out samples are often all classified correctly, and the likelihood then has no maximum.
-    So the prior expects a typical margin to be worth about the odds of a correct call.
+    So the priors follow the estimated error: a typical margin is worth about the odds of a correct
+    call, and a few samples in a hundred are atypical, unless the classes lie very far apart.
+    No factor makes the model surer than it was.
     """
     errors, posterior = _margin_posterior(held)
-    error = errors @ posterior.sum(axis=1)
-    expected = 1.5 * max(np.log((1 - error) / error * (held.n_classes - 1)), 0.05)
-    nearest = held.units.min(axis=1, where=~np.eye(held.n_classes, dtype=bool), initial=np.inf)
+    error, n_classes = errors @ posterior.sum(axis=1), held.n_classes
+    sharpness = 1.8 * max(np.log((1 - error) / error * (n_classes - 1)), 0.05)
+    shares = min(2 * error, _ATYPICAL) * np.exp(_SHARE_STEPS)
+    log_prior = (
+        -0.5 * (np.log(_SHARPNESS / sharpness) / 0.5) ** 2 - 0.5 * _SHARE_STEPS[:, None] ** 2
+    )
+
+    nearest = held.units.min(axis=1, where=~np.eye(n_classes, dtype=bool), initial=np.inf)
     factors = _SHARPNESS / np.exp(np.log(nearest).mean())
-    log_probability = special.log_softmax(factors[:, None, None] * held.log_density, axis=2)
-    own = log_probability[:, np.arange(len(held.label_index)), held.label_index]
-    log_posterior = own @ held.balancing_weights - 0.5 * (np.log(_SHARPNESS / expected) / 0.5) ** 2
-    cumulative = np.cumsum(special.softmax(log_posterior))
+    probability = special.softmax(factors[:, None, None] * held.log_density, axis=2)
+    own = probability[:, np.arange(len(held.label_index)), held.label_index]
+    own = own + shares[:, None, None] * (1 / n_classes - own)
+    weights = special.softmax(np.log(own) @ held.balancing_weights + log_prior)
     levels = (np.arange(_TEMPERATURES) + 0.5) / _TEMPERATURES
-    return np.minimum(np.interp(levels, cumulative, factors), 1)
+    quantiles = np.interp(levels, weights.sum(axis=0).cumsum(), factors)
+    return np.minimum(quantiles, 1), float(shares @ weights.sum(axis=1))
 
 
 def class_error_draws(
