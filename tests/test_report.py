@@ -107,16 +107,6 @@ def test_chromium_draws_every_figure_and_runs_nothing(written, tmp_path):
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     flags += ["--disable-background-networking", "--disable-component-update"]
     flags += ["--allow-file-access-from-files", "--dump-dom"]
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--allow-file-access-from-files",
-        "--dump-dom",
-    ]
     flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     line = ["chromium", *flags, f"--user-data-dir={tmp_path}", (tmp_path / "probe.html").as_uri()]
     shown = subprocess.run(line, capture_output=True, text=True, timeout=120).stdout
