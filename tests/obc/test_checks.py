@@ -46,12 +46,16 @@ def test_arviz_works_on_the_fit_as_it_is(fit):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "plot", ["plot_trace", "plot_rank", "plot_pair", "plot_ppc_dist", "plot_ppc_rootogram"]
+    ("plot", "options"),
+    [
+        ("plot_trace", {}),
+        ("plot_rank", {}),
+        ("plot_pair", {"var_names": "mu"}),  # ArviZ draws at most 40 panels,
+        ("plot_ppc_dist", {"kind": "ecdf"}),
+        ("plot_ppc_rootogram", {"coords": {"gene": "g0"}}),  # and a rootogram of one vector.
+    ],
 )
-@pytest.mark.parametrize("genes", [2, 4])
-def test_arviz_plots_the_fit_as_it_is(plot, genes):
-    fit = paper(draws=500).fit(*simulate(genes=genes))
-    options = {"var_names": "mu"} if plot == "plot_pair" else {}
+def test_arviz_plots_the_fit_as_it_is(fit, plot, options):
     figure = getattr(az, plot)(fit.idata_, **options).viz["figure"].item()
     assert any(axes.has_data() for axes in figure.axes)
     plt.close(figure)

@@ -5,7 +5,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier
 
 import tallymc as tm
-from tallymc.obc.error import mean_conditional_error, optimal_rule
+from tallymc.mp.data import Samples
+from tallymc.obc.error import mean_conditional_error, optimal_rule, posterior_error
 from tallymc.obc.predictive import predictive_of
 from tests.counts import paper, simulate
 
@@ -60,43 +61,41 @@ def test_no_other_classifier_has_a_lower_expected_error(fit):
         blind.error_estimate(lda)
 
 
+def problem_from_the_prior(seed, held_out=2500):
+    """An estimate of a classifier's error from ten samples a class, and its true error."""
+    rng = np.random.default_rng(seed)
+    classes = [
+        (rng.normal(2, 0.3, 2), stats.invwishart(10, 7 * np.eye(2)).rvs(1, rng)) for _ in "01"
+    ]
+
+    def draw(size):
+        return np.vstack([rng.poisson(np.exp(rng.multivariate_normal(*c, size))) for c in classes])
+
+    prior = tm.MPPrior(eta=2.0, nu_squared=0.3**2)
+    fit = paper(prior=prior, class_prior={0: 0.5, 1: 0.5}, draws=500, chains=1, random_state=seed)
+    fit.fit(draw(10), np.repeat([0, 1], 10))
+    predictive = predictive_of(fit.trace_)
+
+    def rule(samples):
+        return predictive.log_density(samples, rough=True).argmax(axis=1)
+
+    calls = rule(Samples(draw(held_out), np.ones(2 * held_out), np.zeros((2 * held_out, 0))))
+    return posterior_error(fit.trace_, predictive, rule, rng, 200), np.mean(
+        calls != np.repeat([0, 1], held_out)
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tallymc.ConvergenceWarning")
 def test_estimates_are_calibrated_on_problems_from_the_prior():
-    rng, problems, held_out = np.random.default_rng(0), 300, 2500
-    prior = tm.MPPrior(eta=2.0, nu_squared=0.3**2)
-    labels, results = np.repeat([0, 1], 10), []
-    for seed in range(problems):
-        classes = [
-            (rng.normal(2, 0.3, 2), stats.invwishart(10, 7 * np.eye(2)).rvs(1, rng))
-            for _ in range(2)
-        ]
-
-        def draw(size, classes=classes):
-            return np.vstack(
-                [rng.poisson(np.exp(rng.multivariate_normal(*c, size))) for c in classes]
-            )
-
-        settings = {
-            "class_prior": {0: 0.5, 1: 0.5},
-            "draws": 300,
-            "chains": 1,
-            "random_state": seed,
-        }
-        fit = paper(prior=prior, **settings).fit(draw(10), labels)
-        test = fit._samples(draw(held_out))
-        calls = optimal_rule(predictive_of(fit.trace_), fit.class_prior_)(test)
-        truth, estimate = (
-            np.mean(calls != np.repeat([0, 1], held_out)),
-            fit.error_estimate(draws=100),
-        )
-        lower, upper = estimate.interval(0.9)
-        results.append((estimate.mean - truth, estimate.rmse, lower <= truth <= upper))
-    miss, stated, covered = np.array(results).T
-    ratio = np.sqrt(np.mean(stated**2) / np.mean(miss**2))
+    estimates, truth = zip(*map(problem_from_the_prior, range(300)), strict=True)
+    miss = np.array([estimate.mean for estimate in estimates]) - truth
+    ratio = np.sqrt(np.mean([estimate.rmse**2 for estimate in estimates]) / np.mean(miss**2))
+    lower, upper = np.transpose([estimate.interval(0.9) for estimate in estimates])
+    covered = np.mean((lower <= truth) & (truth <= upper))
     print(
-        f"bias {miss.mean():.4f} ± {stats.sem(miss):.4f}, RMS ratio {ratio:.3f}, coverage {covered.mean():.3f}"
+        f"bias {miss.mean():.4f} ± {stats.sem(miss):.4f}, RMS ratio {ratio:.3f}, covered {covered:.3f}"
     )
     assert abs(miss.mean()) < 3 * stats.sem(miss)
     assert ratio == pytest.approx(1, abs=0.15)
-    assert 0.85 <= covered.mean() <= 0.95
+    assert 0.85 <= covered <= 0.95

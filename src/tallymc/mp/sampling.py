@@ -90,23 +90,12 @@ def sample_with_pymc(
     if sampler == "nutpie":
         return pm.sample(nuts_sampler="nutpie", **settings)
     step = _STEPS[sampler](model=model) if sampler in _STEPS else None
-    centre = model.initial_point(random_seed=int(rng.integers(2**30)))
-    starts = [
-        {
-            name: value + rng.uniform(-0.5, 0.5, value.shape)
-            for name, value in centre.items()
-            if value.dtype.kind == "f"
-        }
-        for _ in range(chains)
-    ]
     tune = 1000 if sampler == "nuts" else 500
     with progress("Sampling", chains * (tune + draws)) as advance_bar:
         return pm.sample(
             tune=tune,
             step=step,
             nuts_sampler="pymc",
-            init="adapt_diag",
-            initvals=starts,
             callback=lambda trace, draw: advance_bar(1),
             **settings,
         )

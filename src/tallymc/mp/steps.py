@@ -105,6 +105,7 @@ class _CompiledStep(BlockedStep):
         self.updates = [
             _BlockUpdate(block, owned) for block in blocks if set(block.movable) & set(owned)
         ]
+        self.others = [var.name for var in model.continuous_value_vars if var not in self.vars]
         self.sweeps = sweeps or self.default_sweeps
         self.start_apart, self.restart = start_apart, False
         self.rng = np.random.default_rng(rng)
@@ -115,6 +116,9 @@ class _CompiledStep(BlockedStep):
         self.restart = self.start_apart and tune > 0
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, float]]]:
+        if self.restart:
+            jitter = {name: self.rng.uniform(-0.5, 0.5, point[name].shape) for name in self.others}
+            point = point | {name: np.asarray(point[name] + jitter[name]) for name in jitter}
         acceptance = 0.0
         for update in self.updates:
             changed, accepted = update(
