@@ -37,6 +37,7 @@ def test_the_seed_fixes_the_fit_on_any_number_of_threads(planted):
     assert not one["sample_stats"].equals(other["sample_stats"])
 
 
+@pytest.mark.slow
 def test_a_saved_fit_answers_alike_in_a_process_without_pymc(planted, tmp_path):
     marker = Property("characteristic", (50, 1), "1/k", {(3, planted.table[3].iloc[0]): 0.5})
     strong = Status("strong", 0.1, (Property("other", (1, 50)), marker), {np.int64(2): 0.3})

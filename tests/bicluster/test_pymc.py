@@ -55,7 +55,7 @@ def test_ewens_pitman_has_the_density_of_its_draws(parameters):
 
 
 def test_the_models_logp_is_the_estimators(small_fit):
-    logp = small_fit.model_.compile_logp()
+    logp = small_fit.model_.compile_logp(mode="FAST_COMPILE")
     for labels in exact.all_partitions(6)[::15]:
         assert logp({"partition": labels}) == pytest.approx(
             small_fit.log_posterior(labels), abs=1e-9
@@ -174,7 +174,7 @@ def test_models_that_the_step_does_not_fit_are_refused():
 def test_predictive_rows_have_one_value_a_site_and_only_the_posterior_knows_the_clusters(
     planted, planted_fit, compiled
 ):
-    encoding, trace = planted_fit.encoding_, planted_fit.idata_.isel(draw=slice(3))
+    encoding, trace = planted_fit.encoding_, planted_fit.idata_.isel(draw=slice(4))
     with planted_fit.model_:
         prior = pm.sample_prior_predictive(12, random_seed=0)["prior_predictive"]
         posterior = pm.sample_posterior_predictive(trace, random_seed=0, progressbar=False)

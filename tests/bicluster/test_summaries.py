@@ -107,6 +107,7 @@ def test_a_new_row_is_weighed_as_by_a_gibbs_move():
     np.testing.assert_allclose(fit.predict_proba(table[-1:]).iloc[0], softmax(scores))
 
 
+@pytest.mark.slow
 def test_the_held_out_score_is_that_of_refitting_without_the_row():
     table = exact.table_of("AAC", "AAC", "ACA", "CCA", "CCA", "C-C")
     gamma = (1e-300, 0.5, 0.5)

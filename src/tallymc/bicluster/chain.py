@@ -59,5 +59,5 @@ class Chain:
             arguments = self.table, self.target, plan, self.state, self.scratch, thin, self.rng
             done += run_sweeps(*arguments, self.stop, *(array[done:] for array in made))
             if done == draws or self.stop[0]:
-                return Draws(*(array[:done] for array in made))
+                return Draws._make(array[:done] for array in made)
             self.move_to(self.labels)

@@ -17,7 +17,7 @@ type Loss = Literal["binder", "vi"]
 MOST_DRAWS = 30_000
 # Up to a constant, either loss between two partitions is the sum of f over the sizes of their
 # clusters, less twice its sum over the sizes of the clusters' intersections.
-SIZE_FUNCTIONS: dict[str, Callable[[FloatArray], FloatArray]] = {
+SIZE_FUNCTIONS: dict[str, Callable[[np.ndarray], FloatArray]] = {
     "binder": np.square,
     "vi": lambda size: xlogy(size, size),
 }
@@ -68,11 +68,11 @@ def _descend(
     group_size: IntArray,
     weights: FloatArray,
     labels: IntArray,
-    f: Callable[[FloatArray], FloatArray],
+    f: Callable[[np.ndarray], FloatArray],
 ) -> IntArray:
     """Move each group of rows to its best cluster, until none moves."""
     labels, draws = labels.astype(int), np.arange(len(weights))
-    n_slots = max(int(history.max()), labels.max()) + 3
+    n_slots = max(int(history.max()), int(labels.max())) + 3
     size = np.bincount(labels, group_size, n_slots)
     shared = np.zeros((len(draws), n_slots, n_slots))
     np.add.at(shared, (draws, history, labels[:, None]), group_size[:, None])

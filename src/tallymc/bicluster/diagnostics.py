@@ -104,7 +104,7 @@ def _r_hat_and_ess(draws: FloatArray) -> tuple[float, float]:
     with np.errstate(divide="ignore", invalid="ignore"):
         # The usual R-hat folds the draws about their median, which can make two values one.
         r_hats = [float(array_stats.rhat(draws, method=method)) for method in ("rank", "z_scale")]
-        return float(np.fmax(*r_hats)), float(array_stats.ess(draws))
+        return float(np.fmax.reduce(r_hats)), float(array_stats.ess(draws))
 
 
 def _pairs_apart(first: IntArray, second: IntArray) -> int:

@@ -42,7 +42,7 @@ class EwensPitman(pm.Discrete):
     def dist(
         cls, discount: Any = 0.5, concentration: Any = -0.25, n: Any = None, **kwargs: Any
     ) -> TensorVariable:
-        if np.isscalar(discount) and np.isscalar(concentration):
+        if isinstance(discount, int | float) and isinstance(concentration, int | float):
             check_ewens_pitman(discount, concentration)
         if n is None:
             if kwargs.get("shape") is None:
@@ -113,7 +113,7 @@ class BiClusterLikelihood(pm.Discrete):
         **kwargs: Any,
     ) -> TensorVariable:
         likelihood = Likelihood(encode(observed), missing, column_weight, noise, statuses)
-        likelihood.check_columns()
+        likelihood.check_size()
         codes = likelihood.encoding.codes
         return super().__new__(cls, name, partition, gamma, likelihood, observed=codes, **kwargs)
 
@@ -140,8 +140,9 @@ class BiClusterLikelihood(pm.Discrete):
         return super().dist(parameters, likelihood=likelihood, **kwargs)
 
     @classmethod
-    def rv_op(cls, *parameters: Any, likelihood: Likelihood, **kwargs: Any) -> Any:
-        return TableRV(likelihood)(*parameters, **kwargs)
+    def rv_op(cls, *parameters: Any, likelihood: Likelihood, size: Any, rng: Any = None) -> Any:
+        rng = pt.random.shared_rng(seed=None) if rng is None else rng
+        return TableRV(likelihood)(*parameters, size=size, rng=rng, return_next_rng=True)[1]
 
 
 @_logprob.register(TableRV)

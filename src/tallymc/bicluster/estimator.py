@@ -62,6 +62,8 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     model_ : the PyMC model.
     """
 
+    _model: pm.Model | None
+
     def __init__(
         self,
         missing: MissingRule = "marginalize",
@@ -98,7 +100,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         self._check_settings()
         statuses = default_statuses() if self.statuses is None else self.statuses
         likelihood = Likelihood(encode(X), self.missing, self.column_weight, self.noise, statuses)
-        likelihood.check_columns()
+        likelihood.check_size()
         start = None if self.start is None else as_partition(self.start, likelihood.encoding.rows)
         seed = self.random_state
         if not isinstance(seed, Integral):
@@ -202,10 +204,11 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
             raise InputError(f"prior must be a function in PyMC syntax, not {self.prior!r}.")
 
     def _finish(self, idata: xr.DataTree, model: pm.Model | None, **resolved: Any) -> Self:
-        names = {
-            "prior": self.prior and getattr(self.prior, "__name__", "a function"),
-            "statuses": self.statuses and [status.name for status in self.statuses],
-        }
+        names: dict[str, Any] = {}
+        if self.prior is not None:
+            names["prior"] = getattr(self.prior, "__name__", "a function")
+        if self.statuses is not None:
+            names["statuses"] = [status.name for status in self.statuses]
         idata.attrs["settings"] = as_json(**self.get_params(deep=False) | names | resolved)
         self._keep(idata, model)
         if not self.converged_ and self.draws:

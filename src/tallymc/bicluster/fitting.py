@@ -44,10 +44,12 @@ def fit_by_kernels(
         starts = (given + problem.starts_apart(chains))[:chains]
         run = sample(problem, starts, draws, max_sweeps or problem.default_budget(), threads, rng)
         partitions, log_posterior, ending = run.partitions, run.log_posterior, run.ending
-        if ending == "interrupt":
-            labels = partitions.reshape(-1, len(starts[0]))[log_posterior.argmax()]
-        else:
-            labels = polish(problem, partitions, log_posterior, rng, given)
+        labels = partitions.reshape(-1, len(starts[0]))[log_posterior.argmax()]
+        try:
+            if ending != "interrupt":
+                labels = polish(problem, partitions, log_posterior, rng, given)
+        except KeyboardInterrupt:
+            ending = "interrupt"
         idata.attrs["sweeps"] = run.sweeps
         tallies = np.moveaxis(run.tallies.reshape(*log_posterior.shape, -1), -1, 0)
         idata["sample_stats"] = _by_draw(dict(zip(STAT_NAMES, tallies, strict=True)))

@@ -1,5 +1,6 @@
 """p(X | R) with the column classes summed out, and the posterior of those classes given R."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ from tallymc.errors import InputError
 
 type MissingRule = Literal["marginalize", "absent"]
 type NoiseRule = Literal["shared", "per_cluster"]
+
+MAX_CELLS = 5_000_000_000
 
 
 class Counts(NamedTuple):
@@ -80,7 +83,12 @@ class Likelihood:
         """Numbers of rows and of 0/1 columns."""
         return len(self.encoding.rows), len(self.encoding.column_site)
 
-    def check_columns(self) -> None:
+    def check_size(self) -> None:
+        if math.prod(self.shape) > MAX_CELLS:
+            raise InputError(
+                f"The table makes {self.shape[0]:,} rows by {self.shape[1]:,} 0/1 columns, past "
+                f"the limit of {MAX_CELLS:,} cells. Fit a sample of the rows and predict the rest."
+            )
         if not self.shape[1]:
             raise InputError(
                 "No site has two different values, so there is nothing to cluster by: the table "

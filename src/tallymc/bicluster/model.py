@@ -13,7 +13,7 @@ from tallymc.errors import InputError
 
 
 class PriorData(NamedTuple):
-    """What a `prior=` function is told: the model's dimensions "row", "site", "column", "status"."""
+    """What a `prior=` function is told. The dimensions are row, site, column and status."""
 
     rows: pd.Index
     sites: pd.Index

@@ -17,7 +17,7 @@ MOST_TABULATED = 2**22
 
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """The kernels' table, with `columns` the likelihood's column that each of its own stands for."""
+    """The kernels' table, and which of the likelihood's `columns` it holds."""
 
     likelihood: Likelihood
     table: Table
@@ -74,7 +74,7 @@ def pack(likelihood: Likelihood, *, merge_columns: bool = True) -> Packed:
         return np.stack([(ones & ~consensus) | (zeros & consensus), ~(ones | zeros)], axis=1)
 
     spans = batches(len(first_rows), 2 * m)
-    group = np.arange(m)
+    group: IntArray = np.arange(m)
     if merge_columns:
         omegas = [item.omega_fixed for status in likelihood.priors for item in status.properties]
         group = _number_rows(np.column_stack([consensus, *likelihood.gamma, *omegas]))[0]

@@ -1,5 +1,6 @@
 """Partitions as label vectors: their prior, their numbering, and comparing two of them."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class PartitionPrior(NamedTuple):
 def check_ewens_pitman(discount: float, concentration: float) -> None:
     if discount < 0:
         limit = -concentration / discount
-        valid = 0.5 < limit < np.inf and np.isclose(limit, round(limit), rtol=1e-9)
+        valid = 0.5 < limit < np.inf and math.isclose(limit, round(limit))
     else:
         valid = discount < 1 and -discount < concentration < np.inf
     if not valid:
@@ -43,7 +44,7 @@ def check_ewens_pitman(discount: float, concentration: float) -> None:
 
 
 def opening_weight(k: Any, discount: float, concentration: float) -> FloatArray:
-    """Weight with which one more row opens a cluster beside k others; joining has size - discount."""
+    """Weight of opening a cluster beside k others, where joining one has its size - discount."""
     weight = concentration + k * discount
     # With a negative discount the weight falls to zero at K, give or take rounding.
     return np.where(weight > max(0, -discount / 2), weight, 0.0)

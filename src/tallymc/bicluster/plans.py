@@ -1,4 +1,4 @@
-"""What a sweep tries: the order of its Gibbs moves, and the sets of rows that may move as blocks."""
+"""What a sweep tries: the order of its Gibbs moves, and the rows that may move as blocks."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -68,7 +68,7 @@ def _distinct_nodes(orders: IntArray, spans: list[IntArray]) -> IntArray:
     nodes = np.concatenate([np.insert(part, 0, tree, axis=1) for tree, part in enumerate(spans)])
     nodes = nodes[nodes[:, 2] - nodes[:, 1] > 1]
     # A set is known by the sum of random numbers given to its rows.
-    keys = np.random.default_rng(0).integers(2**63, size=orders.shape[1], dtype=np.uint64)
+    keys: np.ndarray = np.random.default_rng(0).integers(0, 2**63, len(orders[0]), dtype=np.uint64)
     sums = np.pad(keys[orders].cumsum(axis=1), ((0, 0), (1, 0)))
     tree, first, end = nodes.T
     return nodes[np.unique(sums[tree, end] - sums[tree, first], return_index=True)[1]]

@@ -39,11 +39,11 @@ class Posterior:
     @cached_property
     def likelihood(self) -> Likelihood:
         table = self.idata["observed_data"]["table"]
-        names = (pd.Index(labels.to_numpy().tolist()) for labels in (table["row"], table["site"]))
+        rows, sites = (pd.Index(table[dim].to_numpy().tolist()) for dim in ("row", "site"))
         values = pd.Index(json.loads(table.attrs["values"]), dtype=str)
         settings = json.loads(self.idata.attrs["likelihood"])
         settings["statuses"] = statuses_from_lists(settings["statuses"])
-        return Likelihood(Encoding(table.to_numpy(), *names, values), **settings)
+        return Likelihood(Encoding(table.to_numpy(), rows, sites, values), **settings)
 
     @property
     def partitions(self) -> IntArray:
@@ -56,7 +56,7 @@ class Posterior:
         return self.idata["estimate"]["labels"].to_numpy()
 
     def draws(self, effort: float = 1) -> Iterator[Draw]:
-        """Evenly spaced draws, equal ones merged. `effort` is the work on each, against a score's."""
+        """Evenly spaced draws, equal ones merged. `effort` is the work on each, in scores."""
         (n, m), k = self.likelihood.shape, int(self.labels.max()) + 1
         seconds = effort * (4e-4 + m * (2e-9 * n + 1e-7 * k))
         most = int(np.clip(SUMMARY_SECONDS / seconds, FEWEST_DRAWS, MOST_DRAWS))

@@ -40,7 +40,7 @@ def log_seating(sizes: IntArray, draw: Draw) -> FloatArray:
 
 
 def _log_weights(likelihood: Likelihood, draw: Draw) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """A row's log weight in each cluster and a new one: a start, and (cluster, column) additions."""
+    """Log weights of each cluster and a new one: a start, and what a one or a zero adds."""
     counts = likelihood.count(draw.labels)
     with_empty = Counts(*(np.pad(total, ((0, 1), (0, 0))) for total in counts))
     rates, evidence = [], []

@@ -36,7 +36,8 @@ class EwensPitmanRV(RandomVariable):
     ) -> IntArray:
         shape = np.broadcast_shapes(np.shape(discount), np.shape(concentration), size or ())
         pairs = np.broadcast(np.broadcast_to(discount, shape), concentration)
-        return np.reshape([_seat_rows(int(np.max(n)), *pair, rng) for pair in pairs], (*shape, -1))
+        drawn = [_seat_rows(int(np.max(n)), one, other, rng) for one, other in pairs]
+        return np.reshape(drawn, (*shape, -1))
 
 
 class TableRV(RandomVariable):

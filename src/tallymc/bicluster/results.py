@@ -75,7 +75,7 @@ class Results:
         return pd.DataFrame(coclustering(draws), wanted, wanted, copy=False)
 
     def point_estimate(self, loss: Loss = "vi") -> IntArray:
-        """(row,) labels that minimise the expected "binder" or "vi" (variation of information) loss."""
+        """(row,) labels of least expected loss: "binder", or "vi" (variation of information)."""
         draws = list(self._posterior.draws(effort=0.5))
         partitions = np.array([draw.labels for draw in draws])
         weights = np.array([draw.weight for draw in draws])
@@ -148,7 +148,7 @@ class Results:
 
     def acceptance(self) -> pd.DataFrame:
         """How often each move was `tried` and `accepted`. A Gibbs move counts if the row moved."""
-        stats = self._posterior.idata.get("sample_stats", {})
+        stats: Any = self._posterior.idata.children.get("sample_stats", {})
         table = pd.DataFrame(
             {
                 outcome: [int(np.sum(stats.get(f"{move}_{outcome}", 0))) for move in MOVES]

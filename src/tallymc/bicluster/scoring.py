@@ -17,7 +17,7 @@ from tallymc.bicluster.prediction import log_seating
 if TYPE_CHECKING:
     from tallymc.bicluster.estimator import BiClustering
 
-# What a row can have in a column. Taking the row out lowers the count of ones or of zeros, or neither.
+# What a row can have in a column. It takes that out of the counts when it leaves.
 ONE, ZERO, NOTHING = range(3)
 
 
@@ -48,7 +48,7 @@ def same_data(first: BiClustering, second: BiClustering) -> bool:
 
 
 def _leave_out(likelihood: Likelihood, draw: Draw) -> FloatArray:
-    """(2, row) each row's log score given the others, and its log factor in the model's posterior."""
+    """(2, row) each row's log score given the others, and its log factor in the posterior."""
     counts, sizes = likelihood.count(draw.labels), np.bincount(draw.labels)
     k, encoding = len(sizes), likelihood.encoding
     levels = {k - 1, k, k + 1} - {0} if (sizes == 1).any() else {k, k + 1}

@@ -60,7 +60,8 @@ def _climb(
                     made = chain.run(plan, each)
                     scores = made.log_posterior(problem.target.column_weight)
                     if scores.max() > best_score + 1e-6:
-                        best, best_score, idle = made.partitions[scores.argmax()], scores.max(), 0
+                        best, best_score = made.partitions[scores.argmax()], float(scores.max())
+                        idle = 0
                     advance(1)
                 ends[number] = chain.labels
                 if abs(scores[-1] - best_score) < 1e-6 and idle:

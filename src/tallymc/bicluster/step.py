@@ -41,7 +41,7 @@ class PartitionStep(BlockedStep):
     """
 
     name = "partition_moves"
-    stats_dtypes_shapes: ClassVar = {name: (np.int64, []) for name in STAT_NAMES}
+    stats_dtypes_shapes: ClassVar[dict] = {name: (np.int64, []) for name in STAT_NAMES}
 
     def __init__(
         self, vars: Any = None, *, sweeps: int = 1, model: Any = None, rng: Any = None, **_: Any
@@ -102,8 +102,8 @@ class PartitionStep(BlockedStep):
         return Competence.IDEAL if fits else Competence.INCOMPATIBLE
 
     def _start_apart(self, point: Point, prior: PartitionPrior) -> IntArray:
-        """PyMC starts every chain with one cluster, from where their agreement would mean little."""
-        k = min(self.rng.choice(STARTING_COUNTS), prior.most_clusters)
+        """PyMC starts every chain with one cluster, where agreeing would mean little."""
+        k = min(int(self.rng.choice(STARTING_COUNTS)), prior.most_clusters)
         labels = in_order_of_appearance(self.problem.cut(int(self.rng.integers(1_000)), k))
         return labels if np.isfinite(self._correction(labels, point, prior)) else 0 * labels
 
@@ -118,7 +118,7 @@ class PartitionStep(BlockedStep):
     def _sweep_with_tests(
         self, chain: Chain, point: Point, prior: PartitionPrior
     ) -> tuple[IntArray, IntArray]:
-        """Each single move is reversible under the kernels' prior, so it can serve as a proposal."""
+        """Each single move is reversible under the kernels' prior, so it serves as a proposal."""
         labels, tally = chain.labels.copy(), np.zeros((len(MOVES), 2), int)
         correction = self._correction(labels, point, prior)
         for _ in range(self.sweeps):

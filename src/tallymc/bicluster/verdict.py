@@ -77,9 +77,9 @@ def _in_words(diagnosis: Diagnosis, ending: str, in_doubt: pd.Index, sweeps: int
     problems = ["it was interrupted"] * (ending == "interrupt") + diagnosis.problems
     if not problems:
         return (
-            f"The chains agree{after}: R-hat is at most {diagnosis.table['r_hat'].max():.2f}, there "
-            f"are at least {diagnosis.table['ess'].min():,.0f} effective draws, and any two chains' "
-            f"co-clustering differs by at most {diagnosis.coclustering_distance:.1%} of its mass."
+            f"The chains agree{after}: R-hat is at most {diagnosis.table['r_hat'].max():.2f}, "
+            f"there are at least {diagnosis.table['ess'].min():,.0f} effective draws, and any two "
+            f"chains' co-clustering differs by at most {diagnosis.coclustering_distance:.1%}."
         )
     doubt = f" The chains place these rows differently: {name_some(in_doubt)}." * len(in_doubt[:1])
     return (

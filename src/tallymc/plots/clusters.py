@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -15,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tallymc.arrays import IntArray
 from tallymc.bicluster.encoding import MISSING
-from tallymc.plots.style import GREY, PALETTE, literal
+from tallymc.plots.style import GREY, PALETTE, literal, new_axes
 
 if TYPE_CHECKING:
     from tallymc.bicluster.estimator import BiClustering
@@ -38,7 +37,7 @@ def plot_clustered_table(fit: BiClustering, max_sites: int = 50, ax: Axes | None
     A cluster's characteristic values are coloured and spelled out where they differ from the
     site's commonest value, which is given below the site's name.
     """
-    ax = ax or _new_axes(11, 7)
+    ax = ax or new_axes(11, 7)
     encoding, rows = fit.encoding_, _rows_by_cluster(fit)
     marks = fit.characteristic_values()
     marks["code"] = encoding.values.get_indexer(marks["value"])
@@ -80,7 +79,7 @@ def plot_clustered_table(fit: BiClustering, max_sites: int = 50, ax: Axes | None
 
 def plot_coclustering(fit: BiClustering, ax: Axes | None = None) -> Axes:
     """The probability that two rows share a cluster, with the rows grouped by cluster."""
-    ax = ax or _new_axes(8, 6.5)
+    ax = ax or new_axes(8, 6.5)
     rows = _rows_by_cluster(fit)
     image = ax.imshow(fit.coclustering(fit.encoding_.rows[rows]), cmap="Blues", vmin=0, vmax=1)
     edges = _mark_clusters(ax, fit, rows, GREY)
@@ -94,7 +93,7 @@ def plot_coclustering(fit: BiClustering, ax: Axes | None = None) -> Axes:
 
 def plot_site_status(fit: BiClustering, ax: Axes | None = None) -> Axes:
     """The probability of each status along the sites. Sites that do not vary are left blank."""
-    ax = ax or _new_axes(11, 3.5)
+    ax = ax or new_axes(11, 3.5)
     sites = fit.encoding_.sites
     probability = fit.site_status().reindex(sites, fill_value=0)
     window = -(-len(sites) // MOST_BARS)
@@ -127,7 +126,7 @@ def plot_site_status(fit: BiClustering, ax: Axes | None = None) -> Axes:
 
 def plot_cluster_count(fit: BiClustering, ax: Axes | None = None) -> Axes:
     """p(k), with each chain's own estimate of it as a dot."""
-    ax = ax or _new_axes(6, 3.5)
+    ax = ax or new_axes(6, 3.5)
     probability = fit.cluster_count()
     counts = probability.index.to_numpy()
     ax.bar(counts, probability, color=PALETTE[4], label="all chains")
@@ -140,10 +139,6 @@ def plot_cluster_count(fit: BiClustering, ax: Axes | None = None) -> Axes:
     ax.set_xlim(max(counts[0] - 1.5, 0.4), counts[-1] + 1.5)
     ax.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
     return ax
-
-
-def _new_axes(width: float, height: float) -> Any:
-    return plt.subplots(figsize=(width, height), layout="constrained")[1]
 
 
 def _rows_by_cluster(fit: BiClustering) -> IntArray:

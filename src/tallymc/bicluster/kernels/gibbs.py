@@ -26,7 +26,7 @@ def gibbs_moves(
     stop: IntArray,
 ) -> None:
     # What was computed for one row also serves the next of its cluster, until a row moves.
-    known_cluster, known_pattern = -1, -1
+    known_cluster = known_pattern = -1
     for row in plan.rows:
         if must_halt(plan, state, stop):
             return
@@ -34,7 +34,7 @@ def gibbs_moves(
         level = FEWER if state.size[own] == 1 else SAME
         if own != known_cluster:
             _fill_removal(target, state, scratch, own, level)
-            known_cluster, known_pattern = own, -1
+            known_cluster, known_pattern = int(own), -1
         if table.pattern[row] != known_pattern:
             _fill_bounds(table, state, scratch, row, level)
             known_pattern = table.pattern[row]
