@@ -56,18 +56,19 @@ def scores(probability, truth):
     }
 
 
-def peer_scores(train, labels, test, truth, gene_counts):
+def peer_scores(train, labels, test, truth, everyone):
     """Depths and the ranking of genes are found once, and shared by all the peers."""
     schema, table = Schema.learn(train, labels, "median_ratio", None, None)
-    best = best_genes(table, max(gene_counts))
+    best = best_genes(table, 500)
     frames = [
         pd.DataFrame(np.c_[samples.counts, samples.depth])
         for samples in (table.with_genes(best), schema.samples(test, best))
     ]
     return {
         f"{name} {genes}": scores(peer.fit(frames[0], labels).predict_proba(frames[1]), truth)
-        for genes in gene_counts
+        for genes in (10, 50, 500)
         for name, peer in strong_peers(genes, depth_column=len(best)).items()
+        if everyone or f"{name} {genes}" == REFERENCE
     }
 
 
@@ -104,8 +105,7 @@ def one_split(study, name, sizes, seed, draws):
         covered = (lower - 1e-9 <= ours["error"]) & (ours["error"] <= upper + 1e-9)
         ours |= {"covered": covered[0], "covered with noise": covered[1]}
         ours["nested"] = nested_error(classifier, rng)
-    gene_counts = (10, 50, 500) if study == "main" else (500,)
-    return {"default": ours} | peer_scores(train, labels, test, truth, gene_counts)
+    return {"default": ours} | peer_scores(train, labels, test, truth, study == "main")
 
 
 def cases(study):

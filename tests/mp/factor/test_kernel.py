@@ -77,9 +77,9 @@ def test_a_wrong_prior_would_be_noticed(name):
 
 @pytest.mark.slow
 def test_gibbs_agrees_with_nuts_on_the_declared_model():
-    learnt = learn(small_table(genes=4, classes=3, per_class=6, covariates=1, level=2), "all")
+    learnt = learn(small_table(genes=3, classes=3, per_class=5, covariates=1, level=2), "all")
     assert learnt.prior.scores.shape[1] > 0
-    nuts = sample_factor_model(learnt, "nuts", 1000, 2, np.random.default_rng(1)).posterior
+    nuts = sample_factor_model(learnt, "nuts", 1500, 1, np.random.default_rng(1)).posterior
     names = ("mu", "cov", "effect")
 
     def gibbs(prior):

@@ -50,7 +50,9 @@ def build_factor_model(learnt: Learnt) -> pm.Model:
             effect = in_gene_units("effect", prior.covariate_variances, "covariate")
             mean += prior.covariates @ effect
             mu -= prior.covariate_means @ effect
-        pm.Deterministic("mu", mu + prior.centre + prior.new_shift[0][:, None], dims=("label", "gene"))
+        pm.Deterministic(
+            "mu", mu + prior.centre + prior.new_shift[0][:, None], dims=("label", "gene")
+        )
         log_rate = pm.Normal(
             "log_rate", mean + prior.offset(data)[:, None], sigma, dims=("obs", "gene")
         )

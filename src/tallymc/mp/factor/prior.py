@@ -79,7 +79,11 @@ class FactorPrior:
     @property
     def chance_variances(self) -> FloatArray:
         """(contrast,) of the differences that shared variation makes between the training classes."""
-        return _CHANCE_SHARE * max(self.inflation - 1, 1e-3) / np.sum(self.design[self.effect_rows] ** 2, axis=1)
+        return (
+            _CHANCE_SHARE
+            * max(self.inflation - 1, 1e-3)
+            / np.sum(self.design[self.effect_rows] ** 2, axis=1)
+        )
 
     @property
     def covariate_variances(self) -> FloatArray:
@@ -93,7 +97,12 @@ class FactorPrior:
     def score_sd(self) -> FloatArray:
         """(loading,) A new sample's scores spread as the training samples' do."""
         dof = max(len(self.label_index) - len(self.contrasts), 1)
-        return np.sqrt(np.sum(self.design[self.loading_rows] ** 2, axis=1) / dof)
+        variance = np.sum(self.design[self.loading_rows] ** 2, axis=1) / dof
+        # With more samples than genes it is the scores that are uncertain, not the loadings, and
+        # the shrinking of the loadings must be made up for, as in probabilistic PCA.
+        excess = max(1 - len(self.variance_scale) / dof, 0)
+        variance[: len(self.factor_variances)] *= (1 + 1 / self.factor_variances) ** excess
+        return np.sqrt(variance)
 
     def offset(self, data: TrainingData) -> FloatArray:
         """(obs,) the part of every log rate that is taken as known."""
