@@ -15,6 +15,8 @@ from tallymc.bicluster.trees import Tree, grow_trees
 
 # Numbers of clusters that the chains start from, in turn: too few, too many, and in between.
 STARTING_COUNTS = (8, 50, 1, 20)
+# Each cluster takes about 100 bytes a column, which very wide tables cannot spend on a guess.
+MOST_STARTING_CELLS = 2**22
 # A chain's default budget, in CPU seconds as `sweeps_in` reckons them, and its limits in sweeps.
 CHAIN_SECONDS = 40
 FEWEST_SWEEPS, MOST_SWEEPS = 100, 32_000
@@ -40,9 +42,10 @@ class Problem:
         return float(unmoved.log_posterior(self.target.column_weight)[0])
 
     def cut(self, tree: int, k: int) -> IntArray:
-        """A tree's partition into at most k clusters, and no more than the prior allows."""
+        """A tree's partition into at most k clusters, fewer if the prior or memory demand it."""
         allowed = np.isfinite(self.target.prior_by_count).sum()
-        return self.trees[tree % len(self.trees)].cut(min(k, allowed))
+        affordable = max(MOST_STARTING_CELLS // len(self.packed.columns), STARTING_COUNTS[0])
+        return self.trees[tree % len(self.trees)].cut(min(k, allowed, affordable))
 
     def starts_apart(self, chains: int) -> list[IntArray]:
         """Cuts of different trees at very different heights, so that agreement means something."""

@@ -22,9 +22,7 @@ SEARCH_SECONDS, POLISH_SECONDS = 25, 2
 
 def search(problem: Problem, given: Sequence[IntArray], rng: np.random.Generator) -> IntArray:
     """The best partition found from the given ones and from the best cuts of the trees."""
-    cuts = [
-        max((problem.cut(tree, k) for k in CUTS), key=problem.score) for tree in range(N_STARTS)
-    ]
+    cuts = [_best_cut(problem, tree) for tree in range(N_STARTS)]
     return _climb(problem, [*given, *cuts], SEARCH_SECONDS, rng)
 
 
@@ -38,6 +36,16 @@ def polish(
     """The best partition found from each chain's best draw, and from any given partition."""
     best_draws = partitions[np.arange(len(partitions)), log_posterior.argmax(axis=1)]
     return _climb(problem, [*given, *best_draws], POLISH_SECONDS, rng)
+
+
+def _best_cut(problem: Problem, tree: int) -> IntArray:
+    """Cut the tree ever lower, until three cuts in a row have not beaten the best."""
+    scores = []
+    for k in CUTS:
+        scores.append(problem.score(problem.cut(tree, k)))
+        if len(scores) - np.argmax(scores) > 3:
+            break
+    return problem.cut(tree, CUTS[np.argmax(scores)])
 
 
 def _climb(
