@@ -5,6 +5,7 @@ from __future__ import annotations
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from tallymc.errors import InputError
 from tallymc.io.fits import read_fit
 
 if TYPE_CHECKING:
@@ -15,11 +16,18 @@ if TYPE_CHECKING:
 def load(path: str | PathLike[str]) -> OptimalBayesianClassifier | BiClustering:
     """The fitted estimator that `save` wrote to `path`. No code in the file is run."""
     idata = read_fit(path)
+    try:
+        return _estimator(idata.attrs["model"]).from_idata(idata)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: part of the fit is missing ({error}).") from error
+
+
+def _estimator(model: str) -> type[OptimalBayesianClassifier | BiClustering]:
     # Each import is paid only by the users of that model.
-    if idata.attrs["model"] == "classifier":
+    if model == "classifier":
         from tallymc.obc.classifier import OptimalBayesianClassifier
 
-        return OptimalBayesianClassifier.from_idata(idata)
+        return OptimalBayesianClassifier
     from tallymc.bicluster.estimator import BiClustering
 
-    return BiClustering.from_idata(idata)
+    return BiClustering

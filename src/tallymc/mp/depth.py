@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError, name_some
@@ -36,7 +36,7 @@ def _trimmed_mean(counts: IntArray, reference: FloatArray) -> float:
     log_ratio = np.log(own / other)
     kept = np.ones(len(own), dtype=bool)
     for values, trim in ((log_ratio, 0.3), (own * other, 0.05)):
-        rank, cut = rankdata(values), np.floor(len(own) * trim)
+        rank, cut = pd.Series(values).rank().to_numpy(), np.floor(len(own) * trim)
         kept &= (rank >= cut + 1) & (rank <= len(own) - cut)
     if not kept.any():
         return float(np.exp(np.median(log_ratio)))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.stats import iqr
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
@@ -33,7 +32,7 @@ def _correlation(values: FloatArray) -> FloatArray:
 
 # These take any leading axes, so that all replicates go in one call.
 STATISTICS: dict[str, Callable[[FloatArray], FloatArray]] = {
-    "iqr": lambda values: iqr(values, axis=-2),
+    "iqr": lambda values: np.subtract(*np.quantile(values, [0.75, 0.25], axis=-2)),
     "mean": lambda values: values.mean(axis=-2),
     "variance": lambda values: values.var(axis=-2),
     "zeros": lambda values: (values == 0).mean(axis=-2),
