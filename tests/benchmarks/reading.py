@@ -65,8 +65,6 @@ CASES = [
 ]
 
 if __name__ == "__main__":
-    if "TALLYMC_DATA" in os.environ:
-        against_pandas(Path(os.environ["TALLYMC_DATA"], "counts", "tcga_lung", "counts.csv.gz"))
     for name, reader, write, shapes in CASES:
         for shape in shapes:
             with tempfile.TemporaryDirectory() as folder:
@@ -75,3 +73,6 @@ if __name__ == "__main__":
                 measured = subprocess.check_output([sys.executable, "-c", MEASURE, reader, path])
             cpu, peak = map(float, measured.split())
             print(f"{name}, {shape[0]:,} x {shape[1]:,}: {cpu:.1f} s, {peak:,.0f} MB")
+    # Last, since a child process inherits its parent's peak memory.
+    if "TALLYMC_DATA" in os.environ:
+        against_pandas(Path(os.environ["TALLYMC_DATA"], "counts", "tcga_lung", "counts.csv.gz"))

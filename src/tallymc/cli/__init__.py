@@ -1,5 +1,7 @@
 """The `tallymc` command. Each command imports what it needs, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -43,6 +45,8 @@ def tallymc(
 def main(arguments: list[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit status."""
     os.environ["MPLBACKEND"] = "Agg"
+    # Spares the process a last search for garbage through all the libraries, which takes 0.2 s.
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:] if arguments is None else arguments
     if arguments in ([], ["study"]):
         arguments = [*arguments, "--help"]

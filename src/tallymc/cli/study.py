@@ -140,7 +140,7 @@ def paper(
             raise tm.InputError("This result needs TCGA's lung data: give --counts and --labels.")
         data = inputs.read_training([counts], labels, {"skip_unlabelled": False})
     if result == "table1":
-        checks = tm.studies.table_1(*data, random_state=seed)
+        checks = tm.studies.table_1(data[0], data[1], random_state=seed)
         _write({SUMMARY: checks.reset_index()}, tm.plots.plot_checks(checks), out, overwrite)
         return
     with _run_settings(context, out) as run:

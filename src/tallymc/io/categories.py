@@ -72,7 +72,8 @@ def read_categories(
         left_out.remove(name_column)
         notes.append("The first column repeats like a category, so the rows are numbered.")
 
-    sites, columns, unknown = [], [], set(listed(missing))
+    sites: list[str | int] = []
+    columns, unknown = [], set(listed(missing))
     for i, column in cells.items():
         if i in left_out:
             continue

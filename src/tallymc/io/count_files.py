@@ -109,8 +109,9 @@ def find_sample_files(folder: Path) -> tuple[list[Path], list[str]]:
 def _tell_layout(table: Table) -> tuple[Layout | None, list[str]]:
     """The tool's layout if the file has one, and a heading for each column."""
     first = table.first_row
+    keywords = set(map(keyword, first))
     for layout in layouts.LAYOUTS:
-        if layout.matches(first):
+        if layout.matches(keywords):
             return layout, first
     last = table.head[-1]
     numeric = [i for i in range(1, table.width) if is_number(last[i])]

@@ -156,7 +156,9 @@ def _join(
 ) -> Numbers:
     """Stack the samples of several files, which must hold the same genes."""
     file_names = layouts.name_samples([str(path.absolute()) for path in paths], samples)
-    tables, notes, estimated = [], {}, False
+    tables: list[pd.DataFrame] = []
+    notes: dict[str, None] = {}
+    estimated = False
     for part, path, file_name in zip(parts, paths, file_names, strict=True):
         values = _without_duplicates(part, path, sum_duplicates)
         if part.one_sample or (len(paths) > 1 and len(values) == 1 and file_name in samples):

@@ -13,6 +13,7 @@ from tallymc.io.text import FilePath
 FORMAT_VERSION = 1
 MODELS = ("classifier", "biclustering")
 MAX_UNPACKED_BYTES = 32 * 2**30
+COMPRESSED = {"zlib": True, "complevel": 1}
 HDF5_START = b"\x89HDF\r\n\x1a\n"
 
 
@@ -25,9 +26,10 @@ def write_fit(idata: xr.DataTree, path: FilePath, *, overwrite: bool = False) ->
     """Save a fit, whole or not at all, with checksums on its numbers."""
     encoding = {
         node.path: {
-            name: {"fletcher32": True} | ({"zlib": True, "complevel": 1} if kind != "f" else {})
+            # Small integers, such as partitions, shrink many times over; the rest hardly do.
+            name: {"fletcher32": True} | (COMPRESSED if variable.dtype.itemsize <= 2 else {})
             for name, variable in node.data_vars.items()
-            if (kind := variable.dtype.kind) in "iubf" and variable.ndim and variable.size
+            if variable.dtype.kind in "iubf" and variable.ndim and variable.size
         }
         for node in idata.subtree
     }

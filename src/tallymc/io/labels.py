@@ -50,11 +50,12 @@ def read_labels(
     -------
     Text labels by sample, NA where unknown. `attrs["notes"]` says what was merged or skipped.
     """
+    notes: list[str] = []
     if Path(path).suffix.lower() == ".cls":
-        cells, notes = _read_cls(Path(path)).to_frame("label"), []
+        cells = _read_cls(Path(path)).to_frame("label")
     elif matrices.is_anndata_file(path):
         with matrices.open_anndata(path) as data:
-            cells, notes = data.obs.astype("string").fillna(""), []
+            cells = data.obs.astype("string").fillna("")
     else:
         cells, notes = _read_sheet(path, id_column, sheet)
     check_unique(cells.index, "sample", path)

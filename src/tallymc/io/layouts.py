@@ -33,8 +33,8 @@ class Layout:
     files: tuple[str, ...] = ()
     estimated: bool = False
 
-    def matches(self, header: list[str]) -> bool:
-        return set(map(keyword, (self.gene, *self.counts, *self.marks))) <= {*map(keyword, header)}
+    def matches(self, keywords: set[str]) -> bool:
+        return keywords.issuperset(map(keyword, (self.gene, *self.counts, *self.marks)))
 
 
 # STAR and HTSeq write no header, so their headings are ours.

@@ -66,7 +66,7 @@ def from_matrix(
             f"{source} has the shape {matrix.shape}, but there are names for "
             f"{len(rows):,} rows and {len(columns):,} columns."
         )
-    check_size(*matrix.shape, source)
+    check_size(len(rows), len(columns), source)
     matrix = matrix.to_memory() if hasattr(matrix, "to_memory") else matrix
     dense = matrix.toarray() if hasattr(matrix, "toarray") else np.array(matrix)
     if dense.dtype.kind not in "iuf" or not dense.size:

@@ -2,12 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from tallymc.arrays import FloatArray
+from tallymc.arrays import BoolArray, FloatArray
 from tallymc.errors import InputError
 from tallymc.io.text import counted
 
@@ -72,29 +71,29 @@ def as_counts(
     """
     x = values.to_numpy()
 
-    def first(test: Callable[[FloatArray], FloatArray]) -> str:
-        sample, gene = np.unravel_index(np.argmax(test(x)), x.shape)
+    def first(where: BoolArray) -> str:
+        sample, gene = np.unravel_index(np.argmax(where), x.shape)
         return (
             f"{x[sample, gene]:.8g} for gene {values.columns[gene]!r} "
             f"in sample {values.index[sample]!r}"
         )
 
     if not x.max() <= MAX_COUNT:
-        raise InputError(f"{source} has {first(lambda x: ~(x <= MAX_COUNT))}, which is no count.")
+        raise InputError(f"{source} has {first(~(x <= MAX_COUNT))}, which is no count.")
     if x.min() < 0:
         raise InputError(
-            f"{source} has a negative value, {first(lambda x: x < 0)}. "
+            f"{source} has a negative value, {first(x < 0)}. "
             "The model needs raw read counts, not logged or centred ones."
         )
     whole = x if x.dtype.kind in "iub" else np.rint(x)
-    fractions = 0 if whole is x else np.count_nonzero(x != whole)
+    fractions = 0 if whole is x else int(np.count_nonzero(x != whole))
     if _sums_to_a_million(x.sum(axis=1, dtype=float), fractions):
         raise InputError(
             f"Every sample in {source} sums to a million, as TPM and CPM do. {RAW_COUNTS}"
         )
     notes = []
     if fractions:
-        example = first(lambda x: x != whole)
+        example = first(x != whole)
         whole_share = 1 - fractions / np.count_nonzero(x)
         logged = x.max() < LOG_CEILING and whole_share < 0.9
         if not estimated and (logged or whole_share < LEAST_WHOLE_SHARE):
@@ -116,7 +115,7 @@ def _sums_to_a_million(totals: FloatArray, fractions: int) -> bool:
     if fractions:
         return gap < (0.01 if len(totals) > 2 else 1e-4)
     # Whole numbers with exactly equal totals are reads subsampled to one depth.
-    return len(totals) > 2 and gap < 0.005 and np.ptp(totals) > 0
+    return bool(len(totals) > 2 and gap < 0.005 and np.ptp(totals) > 0)
 
 
 def _without_spaces(cell: str) -> str:

@@ -22,7 +22,7 @@ def unify(
     cells, distinct = pd.factorize(column.to_numpy(object))
     written = [tidy(value) for value in distinct]
     uses: dict[str, int] = {}
-    for value, times in zip(written, np.bincount(cells), strict=True):
+    for value, times in zip(written, np.bincount(cells).tolist(), strict=True):
         if value and value not in missing:
             uses[value] = uses.get(value, 0) + times
     keys = {value: value if match_case else _key(value) for value in uses}

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError, name_some
@@ -27,8 +28,8 @@ MAX_COLUMNS = 2_000_000
 HEAD_ROWS = 40
 # Spaces and bars also occur within names, so they need better evidence.
 SEPARATOR_WEIGHTS = {"\t": 1.0, ",": 1.0, ";": 1.0, " ": 0.5, "|": 0.5}
-BLANK = re.compile(rb'(?:[\s,;|"]|\xc2\xa0)*+$')
-COMMENT = re.compile(rb'\s*(#[ #!]|```|"?sep=.[\s,;"]*$)')
+# Blank lines; and comments, code fences and Excel's line that names the separator.
+SKIPPED = re.compile(rb'(?:[\s,;|"]|\xc2\xa0)*+$|\s*+(?P<comment>#[ #!]|```|"?sep=.[\s,;"]*$)')
 NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
 # What R and pandas call a column of row names that had no heading.
 UNNAMED = re.compile(r"|X|V1|\.\.\.1|Unnamed: 0|index|[Rr]ow\.?names?|#")
@@ -93,10 +94,11 @@ class Table:
         if not rows:
             raise InputError(f"{self.path} has a header but no rows below it.")
         separator = self.separator.encode()
-        if any(line.count(separator) >= self.width for line in self.lines):
-            self.check_rows(allow_short=True)
         # A stand-in header fixes the width, whatever the first row holds.
         text = b"\n".join([separator.join([b"_"] * self.width), *rows])
+        separators = np.count_nonzero(np.frombuffer(text, np.uint8) == ord(separator))
+        if separators != (len(rows) + 1) * (self.width - 1):
+            self.check_rows(allow_short=True)
         try:
             # A column of mixed types holds a bad cell, which the caller then names.
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
@@ -155,14 +157,15 @@ def open_table(path: FilePath, sheet: str | None = None) -> Table:
     content, notes = (
         sheet_as_csv(content, path, sheet) if from_workbook else (to_utf8(content, path), [])
     )
-    lines = content.splitlines()
+    lines = content.splitlines() if b"\r" in content else content.split(b"\n")  # Four times faster.
     del content
-    blank = {number for number, line in enumerate(lines, 1) if BLANK.match(line)}
-    numbers = [n for n, line in enumerate(lines, 1) if n not in blank and not COMMENT.match(line)]
+    skipped = {n: found for n, line in enumerate(lines, 1) if (found := SKIPPED.match(line))}
+    blank = {n for n, found in skipped.items() if not found["comment"]}
+    numbers = [n for n in range(1, len(lines) + 1) if n not in skipped]
     lines = [lines[number - 1] for number in numbers]
     if not lines:
         raise InputError(f"{path} is empty.")
-    if within := sorted({*range(numbers[0], numbers[-1])}.difference(numbers, blank)):
+    if within := [n for n in skipped if numbers[0] < n < numbers[-1] and n not in blank]:
         notes.append(f"Skipped comments within the table, on line {name_some(within)}.")
     try:
         separator = "," if from_workbook else _find_separator(lines[:HEAD_ROWS], path)
@@ -260,6 +263,8 @@ def _find_separator(lines: list[bytes], path: FilePath) -> str:
 
 def _without_margin(lines: list[bytes], separator: bytes) -> list[bytes]:
     """Drop the empty columns to the left of a table. Its titles may lie within them."""
+    if not lines[-1].startswith(separator):
+        return lines
     indents = [len(line) - len(line.lstrip(separator)) for line in lines]
     margin = min(indents[min(len(lines), HEAD_ROWS) // 2 :])
     return [line[min(margin, indent) :] for line, indent in zip(lines, indents, strict=True)]

@@ -55,7 +55,8 @@ def to_utf8(content: bytes, path: FilePath) -> bytes:
     text = charset_normalizer.from_bytes(
         content, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
     ).best()
-    if text is None or b"\0" in (utf8 := text.output()):
+    utf8 = text and (content if text.encoding == "utf_8" and not text.bom else text.output())
+    if utf8 is None or b"\0" in utf8:
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252.")
     return utf8
 
@@ -93,7 +94,7 @@ def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
         raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def check_unique(names: Iterable[str], what: str, source: object, advice: str = "") -> None:
+def check_unique(names: Iterable[object], what: str, source: object, advice: str = "") -> None:
     """Refuse names that occur twice, and list them."""
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise InputError(f"{source} has duplicate {what} names: {name_some(repeated)}.{advice}")

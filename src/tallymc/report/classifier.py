@@ -40,7 +40,7 @@ def _answer(
         f"The classifier is expected to get {percent(error.mean)} of new samples wrong "
         f"(90% interval: {percent(lower)} to {percent(upper)})."
     )
-    guessing = 1 - fit.class_prior_.max()
+    guessing = 1 - float(fit.class_prior_.max())
     commonest = name_some([fit.classes_[fit.class_prior_.argmax()]])
     baseline = f"Calling every sample {commonest} would get {percent(guessing)} wrong"
     if upper < guessing:
@@ -60,8 +60,8 @@ def _sections(
     classes = {
         "Class": fit.classes_,
         "Training samples": np.bincount(data_of(fit.trace_).label_index),
-        "Assumed share of new samples": map(percent, fit.class_prior_),
-        "Chance of a wrong call": map(percent, error.by_class),
+        "Assumed share of new samples": [*map(percent, fit.class_prior_)],
+        "Chance of a wrong call": [*map(percent, error.by_class)],
     }
     yield Section(
         "The error rate",
@@ -69,7 +69,7 @@ def _sections(
         "sequenced as these were, with the classes in the shares below. If the genes in the table "
         "were picked beforehand with the same labels, it is too hopeful.",
         lambda: plots.plot_error_posterior(error),
-        pd.DataFrame({heading: list(column) for heading, column in classes.items()}),
+        pd.DataFrame(classes),
     )
 
     shown = effects[:MOST_GENES]

@@ -11,7 +11,7 @@ from tallymc.io.text import counted
 from tallymc.report.page import Page, Section, percent
 
 MOST_CLUSTERS = 50
-MOST_VALUES = 6
+MOST_VALUES = 5
 MOST_ROWS = 20
 SURE = 0.9
 
