@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+import scipy  # Its stats module, which is slow to import, loads on first use.
 
 from tallymc.arrays import FloatArray
 from tallymc.mp.data import Samples
@@ -36,7 +36,7 @@ class Components(NamedTuple):
     def log_constant(self) -> FloatArray:
         half = self.location.shape[1] / 2
         # betaln keeps the digits that a difference of two log-gammas loses at a large dof.
-        constant = special.gammaln(half) - special.betaln(self.dof / 2, half)
+        constant = scipy.special.gammaln(half) - scipy.special.betaln(self.dof / 2, half)
         return constant - half * np.log(np.pi * self.dof) - 0.5 * np.linalg.slogdet(self.scale)[1]
 
     def pooled(self) -> "Components":
@@ -68,10 +68,10 @@ def _points(genes: int, blocks: int, lanes: int, *, even_by_lane: bool = False) 
 
     Runs of Sobol points are evenly spread: a run fills a block, or else a lane.
     """
-    base = stats.t(4 + 2 * np.sqrt(genes))
+    base = scipy.stats.t(4 + 2 * np.sqrt(genes))
     size = blocks * lanes
     # At the centres of their strata, the points integrate each margin as quadrature would.
-    strata = np.floor(stats.qmc.Sobol(genes, rng=0).random(size) * size).astype(int)
+    strata = np.floor(scipy.stats.qmc.Sobol(genes, rng=0).random(size) * size).astype(int)
     value = base.ppf((np.arange(size) + 0.5) / size)[strata]
     value = value.reshape((blocks, lanes, genes), order="F" if even_by_lane else "C")
     value = value.swapaxes(1, 2).copy()
