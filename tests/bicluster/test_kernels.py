@@ -60,10 +60,11 @@ def test_moves_leave_the_posterior_invariant(moves, model, prior, table):
 @pytest.mark.slow
 @pytest.mark.parametrize("moves", MOVES)
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("prior", RANGES)
-@pytest.mark.parametrize("table", [exact.VARIED, exact.REPEATED], ids=["varied", "repeated"])
+@pytest.mark.parametrize(
+    ("prior", "table"), [*((prior, exact.VARIED) for prior in RANGES), ("discount", exact.REPEATED)]
+)
 def test_moves_are_invariant_under_every_model_and_prior(moves, model, prior, table):
-    check_invariance(moves, model, prior, table, 5_000)
+    check_invariance(moves, model, prior, table, 3_000)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """The distributions and the step in PyMC, with users' priors checked against enumeration."""
 
 import arviz as az
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor
@@ -147,6 +148,8 @@ def test_a_users_partition_prior_matches_enumeration(prior, log_prior, tmp_path)
     np.testing.assert_allclose(loaded.predict_proba(TABLE), fit.predict_proba(TABLE))
     with pytest.raises(tm.InputError, match=prior.__name__):
         _ = loaded.model_
+    with pytest.raises(tm.InputError, match="prior must be a function"):
+        loaded.fit(TABLE)
 
 
 def test_a_hard_constraint_is_never_broken():
@@ -157,6 +160,16 @@ def test_a_hard_constraint_is_never_broken():
         draws = pm.sample(20, tune=0, chains=2, **QUIETLY)["posterior"]["partition"].to_numpy()
     assert (draws[..., 0] == draws[..., 4]).all()
     assert (draws[..., 0] != draws[..., 2]).any()
+
+
+def test_the_step_survives_the_journey_to_a_spawned_worker(small_fit):
+    step = PartitionStep(model=small_fit.model_)
+    steps = step, cloudpickle.loads(cloudpickle.dumps(step))
+    for each in steps:
+        each.setup_chain(np.random.default_rng(0), 0, 1)
+    one, other = (each.step({"partition": np.arange(6)}) for each in steps)
+    assert one[1] == other[1]
+    assert (one[0]["partition"] == other[0]["partition"]).all()
 
 
 def test_models_that_the_step_does_not_fit_are_refused():

@@ -140,7 +140,9 @@ class BiClusterLikelihood(pm.Discrete):
         return super().dist(parameters, likelihood=likelihood, **kwargs)
 
     @classmethod
-    def rv_op(cls, *parameters: Any, likelihood: Likelihood, size: Any, rng: Any = None) -> Any:
+    def rv_op(
+        cls, *parameters: Any, likelihood: Likelihood, size: Any = None, rng: Any = None
+    ) -> Any:
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
         return TableRV(likelihood)(*parameters, size=size, rng=rng, return_next_rng=True)[1]
 

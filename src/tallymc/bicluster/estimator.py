@@ -46,7 +46,8 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     prior : a function in PyMC syntax. It gets `data`, with `rows`, `sites`, `columns` and
         `statuses`, and returns the partition variable, or that and gamma.
     start : a partition from which the first chain and the search start.
-    draws : draws to keep from each chain. With 0, only the best partition is searched for.
+    draws : draws to keep from each chain, or fewer if the budget ends first. With 0, only the best
+        partition is searched for.
     chains : chains, which start far apart and run until they agree.
     max_sweeps : the most sweeps that a chain may make. By default it depends on the table's size,
         and comes to about 40 CPU seconds a chain.
@@ -136,13 +137,13 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         idata = adopt_trace(idata, model, estimator.discount, estimator.concentration)
         sizes, settings = idata["posterior"].sizes, json.loads(idata.attrs["likelihood"])
         settings["statuses"] = Posterior(idata).likelihood.statuses
-        estimator.set_params(draws=sizes["draw"], chains=sizes["chain"], **settings)
-        return estimator._finish(idata, model, prior="a PyMC model")
+        settings |= {"prior": "a PyMC model", "draws": sizes["draw"], "chains": sizes["chain"]}
+        return estimator.set_params(**settings)._finish(idata, model)
 
     @classmethod
     def from_idata(cls, idata: xr.DataTree) -> Self:
-        """The fit whose `idata_` this is. A function given as `prior` is not restored."""
-        settings = json.loads(idata.attrs["settings"]) | {"prior": None}
+        """The fit whose `idata_` this is. Of a function given as `prior`, only the name is back."""
+        settings = json.loads(idata.attrs["settings"])
         estimator = cls(**settings)._keep(idata, None)
         if settings["statuses"] is not None:
             estimator.statuses = estimator._posterior.likelihood.statuses
@@ -157,7 +158,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     def model_(self) -> pm.Model:
         likelihood, settings = self._posterior.likelihood, json.loads(self.idata_.attrs["settings"])
         if self._model is None:
-            if settings["prior"] and self.prior is None:
+            if settings["prior"] and not callable(self.prior):
                 raise InputError(
                     f"This fit's prior was {settings['prior']}, and a saved fit holds no code. "
                     "Give the function again with set_params(prior=...)."
@@ -206,7 +207,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     def _finish(self, idata: xr.DataTree, model: pm.Model | None, **resolved: Any) -> Self:
         names: dict[str, Any] = {}
         if self.prior is not None:
-            names["prior"] = getattr(self.prior, "__name__", "a function")
+            names["prior"] = getattr(self.prior, "__name__", str(self.prior))
         if self.statuses is not None:
             names["statuses"] = [status.name for status in self.statuses]
         idata.attrs["settings"] = as_json(**self.get_params(deep=False) | names | resolved)

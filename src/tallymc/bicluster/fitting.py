@@ -42,7 +42,9 @@ def fit_by_kernels(
         log_posterior, ending = np.full((1, 1), problem.score(labels)), "search"
     else:
         starts = (given + problem.starts_apart(chains))[:chains]
-        run = sample(problem, starts, draws, max_sweeps or problem.default_budget(), threads, rng)
+        run = sample(
+            problem, starts, draws, max_sweeps or problem.default_budget(draws), threads, rng
+        )
         partitions, log_posterior, ending = run.partitions, run.log_posterior, run.ending
         labels = partitions.reshape(-1, len(starts[0]))[log_posterior.argmax()]
         try:

@@ -20,6 +20,7 @@ MOST_STARTING_CELLS = 2**22
 # A chain's default budget, in CPU seconds as `sweeps_in` reckons them, and its limits in sweeps.
 CHAIN_SECONDS = 40
 FEWEST_SWEEPS, MOST_SWEEPS = 100, 32_000
+USUAL_DRAWS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +52,10 @@ class Problem:
         """Cuts of different trees at very different heights, so that agreement means something."""
         return [self.cut(c, STARTING_COUNTS[c % len(STARTING_COUNTS)]) for c in range(chains)]
 
-    def default_budget(self) -> int:
-        return int(np.clip(self.sweeps_in(CHAIN_SECONDS), FEWEST_SWEEPS, MOST_SWEEPS))
+    def default_budget(self, draws: int) -> int:
+        """A chain's sweeps. Asking for more than the usual draws raises it in proportion."""
+        sweeps = np.clip(self.sweeps_in(CHAIN_SECONDS), FEWEST_SWEEPS, MOST_SWEEPS)
+        return int(sweeps * max(draws / USUAL_DRAWS, 1))
 
     def sweeps_in(self, seconds: float) -> int:
         """Sweeps that take about this long. It goes by the table's size, so a seed fixes a fit."""

@@ -93,12 +93,8 @@ class _Chains:
         pool: ThreadPoolExecutor,
         rng: np.random.Generator,
     ) -> None:
-        self.problem, self.plan, self.max_sweeps, self.pool = (
-            problem,
-            problem.plan,
-            max_sweeps,
-            pool,
-        )
+        self.problem, self.plan = problem, problem.plan
+        self.max_sweeps, self.pool = max_sweeps, pool
         self.labels, self.rngs = list(starts), rng.spawn(len(starts))
         self.kept: list[list[Draws]] = [[] for _ in starts]
         self.made_at: list[int] = []
@@ -149,9 +145,8 @@ class _Chains:
         if len(chosen) > draws:
             wanted = np.searchsorted(made_at, np.linspace(made_at[-1], sweep, draws, False)[::-1])
             # Where draws are sparser than wanted, step back so that none is taken twice.
-            chosen = np.minimum.accumulate((wanted - np.arange(draws))[::-1])[::-1] + np.arange(
-                draws
-            )
+            place = np.arange(draws)
+            chosen = np.minimum.accumulate((wanted - place)[::-1])[::-1] + place
         by_chain = [
             [np.concatenate(parts)[chosen] for parts in zip(*kept, strict=True)]
             for kept in self.kept
@@ -166,9 +161,8 @@ class _Chains:
         return np.array(self.made_at[:complete])
 
     def _run(self, c: int, n_draws: int, thin: int) -> None:
-        made = self.problem.chain(self.labels[c], self.rngs[c], self.stop).run(
-            self.plan, n_draws, thin
-        )
+        chain = self.problem.chain(self.labels[c], self.rngs[c], self.stop)
+        made = chain.run(self.plan, n_draws, thin)
         if len(made.partitions):
             narrow = made.partitions.astype(smallest_integer(int(made.partitions.max())))
             self.kept[c].append(made._replace(partitions=narrow))

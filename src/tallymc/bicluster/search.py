@@ -52,7 +52,7 @@ def _climb(
     problem: Problem, starts: Sequence[IntArray], seconds: float, rng: np.random.Generator
 ) -> IntArray:
     """Anneal from each start, in rounds. Each round offers all the blocks by which they differ."""
-    ends, best = list(starts), max(starts, key=problem.score)
+    ends, best = list(starts), max([*starts, 0 * starts[0]], key=problem.score)
     best_score, idle = problem.score(best), 0
     steps = len(starts) * len(POWERS)
     each = int(np.clip(problem.sweeps_in(ROUND_SECONDS) // steps, 1, MOST_SWEEPS_AT_A_POWER))
