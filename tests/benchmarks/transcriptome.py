@@ -118,9 +118,8 @@ def cases(study):
 
 def report(results):
     for measure in ("error", "log loss"):
-        print(
-            f"\n{measure}\n{results[measure].groupby(['method', 'case']).mean().unstack().round(4).to_string()}"
-        )
+        means = results[measure].groupby(["method", "case"]).mean().unstack()
+        print(f"\n{measure}\n{means.round(4).to_string()}")
     ours = results.xs("default", level="method")
     deviations = ours.filter(["estimate", "nested"]).sub(ours["error"], axis=0)
     summary = [

@@ -56,8 +56,8 @@ class Convergence:
         if self.rhat > self.largest_rhat or self.ess < self.smallest_ess:
             times = int(np.clip(np.ceil(1.5 * self.smallest_ess / max(self.ess, 1)), 2, 20))
             advice += (
-                f" Aim for an R-hat of at most {self.largest_rhat} and {self.smallest_ess} effective draws: "
-                f"fit again with {times} times the `draws`, or with fewer genes."
+                f" Aim for an R-hat of at most {self.largest_rhat} and {self.smallest_ess} "
+                f"effective draws: fit again with {times} times the `draws`, or with fewer genes."
             )
         if self.divergences:
             advice += (

@@ -31,7 +31,8 @@ def folds_group(table: TrainingData, folds: IntArray, log_density: FloatArray) -
     if not len(held.label_index):
         raise InputError(
             "No sample can be held out to test the fit, because a class would vanish with it. "
-            'Each class needs two samples, in different `groups`; or name the genes and use prior="paper".'
+            "Each class needs two samples, in different `groups`; or name the genes and use "
+            'prior="paper".'
         )
     factors, atypical_share = calibration(held)
     return xr.Dataset(

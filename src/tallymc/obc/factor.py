@@ -34,7 +34,7 @@ def predictive_group(prior: FactorPrior, moments: Moments) -> xr.Dataset:
 
 
 class FactorPredictive:
-    """See `Predictive`. Under each draw the loadings are at their mean, and their spread is noise."""
+    """See `Predictive`. Each draw has the mean loadings, and takes their spread as noise."""
 
     def __init__(self, idata: xr.DataTree) -> None:
         group, posterior = idata["predictive"], idata["posterior"]

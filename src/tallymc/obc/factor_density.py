@@ -67,7 +67,7 @@ class FactorDensity:
         return self._for_each_class(samples, self._log_density)
 
     def misfit(self, samples: Samples) -> FloatArray:
-        """(sample, label) deviance for each informative gene: about 1 for a member, at any depth."""
+        """(sample, label) deviance for each informative gene: about 1 for a member at any depth."""
         return self._for_each_class(samples, self._misfit)
 
     def log_density_nearby(
@@ -126,7 +126,7 @@ class FactorDensity:
         return sites
 
     def _log_density(self, counts: FloatArray, mean: FloatArray) -> FloatArray:
-        """The exact integral with the sites, corrected by quadrature for each gene's true likelihood."""
+        """The exact integral with the sites, corrected gene by gene through quadrature."""
         sites = self._fit_sites(counts, mean)
         _, precision, log_rate, slope, slack, log_weight = self._solve(sites, mean, self.variance)
         rate = np.exp(log_rate)

@@ -19,7 +19,7 @@ type Measure = Callable[[TrainingData, Samples], FloatArray]
 def assign_folds(
     table: TrainingData, groups: IntArray | None, most: int, rng: np.random.Generator
 ) -> IntArray:
-    """(sample,) fold numbers. Groups are dealt out class by class, so two samples a class will do."""
+    """(sample,) fold numbers. Groups are dealt out class by class, so two a class will do."""
     # Counting samples in order of name makes the folds independent of the order of the rows.
     groups = np.argsort(np.argsort(table.samples)) if groups is None else groups
     members = np.zeros((groups.max() + 1, len(table.labels)))

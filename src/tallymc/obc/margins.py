@@ -33,7 +33,7 @@ _ATYPICAL, _SHARE_STEPS = 0.03, np.linspace(-4, 2, 13)
 
 @dataclass(frozen=True)
 class HeldOut:
-    """(sample, label) log densities from fits that did not see the sample, and its (sample,) class."""
+    """(sample, label) log densities from fits that did not see the sample, and its class."""
 
     log_density: FloatArray
     label_index: IntArray
@@ -44,7 +44,7 @@ class HeldOut:
 
     @cached_property
     def units(self) -> FloatArray:
-        """(label, label) the typical size of the log odds between two classes, among their samples."""
+        """(label, label) the typical log odds between two classes, among their own samples."""
         members = np.eye(self.n_classes)[self.label_index]
         squares = members.T @ self._leads(self.log_density) ** 2
         sizes = self.by_class()
@@ -67,7 +67,7 @@ class HeldOut:
 
     @property
     def balancing_weights(self) -> FloatArray:
-        """(sample,) equal in sum for each class, and worth in all what so weighted a mean is worth."""
+        """(sample,) with the same sum for each class; the total is the effective sample size."""
         weights = 1 / self.by_class()[self.label_index]
         return weights * weights.sum() / max(np.sum(weights**2), 1e-300)
 

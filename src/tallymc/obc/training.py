@@ -47,7 +47,7 @@ def chooses_genes(settings: Settings, available: int) -> bool:
 def train(
     table: TrainingData, groups: IntArray | None, settings: Settings, rng: np.random.Generator
 ) -> tuple[pm.Model | None, xr.DataTree]:
-    """Every step that sees the labels. The default prior's model is left for `model_of` to build."""
+    """Every step that sees the labels. The default prior's model is left to `model_of`."""
     model = None
     if has_default_prior(settings):
         idata = _default_trace(table, settings, rng)

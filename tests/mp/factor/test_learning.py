@@ -43,7 +43,7 @@ def test_a_distinct_class_does_not_claim_every_gene():
 
 def test_errors_in_depth_are_found_and_not_taken_for_differences():
     shift = np.random.default_rng(1).normal(0, 0.5, 20)
-    data, prior, fit = learn(table_with(np.zeros((2, 400)), shift=shift), "all")
+    _, prior, fit = learn(table_with(np.zeros((2, 400)), shift=shift), "all")
     np.testing.assert_allclose(prior.sample_shift, shift - shift.mean(), atol=0.08)
     assert abs(fit.coefficients[prior.effect_rows]).max() < 0.15
     assert abs(prior.new_shift[1] - shift.std()) < 0.1

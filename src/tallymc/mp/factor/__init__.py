@@ -1,1 +1,1 @@
-"""The default model: sparse class differences and a low-rank covariance, at a cost linear in genes."""
+"""The default model: sparse class differences and a low-rank covariance, linear in genes."""

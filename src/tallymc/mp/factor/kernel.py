@@ -232,7 +232,7 @@ def _stretch(rng: np.random.Generator, target: Target, state: State, work: Work)
 
 @part
 def _slide(rng: np.random.Generator, target: Target, state: State, work: Work, which: int) -> None:
-    """Move the coefficients along a slow direction, with the log rates that few counts hold back."""
+    """Move the coefficients along a slow direction, with the log rates that have few counts."""
     gain, step, moves = work.vectors[0], work.vectors[1], target.proposals
     slide, of_residual = moves.slide[which], moves.slide_of_residual[which]
     for j in range(len(step)):

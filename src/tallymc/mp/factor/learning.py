@@ -29,7 +29,7 @@ def learn(table: TrainingData, genes: object) -> Learnt:
         chosen = screen.best_genes(int(number))
         data, screen = table.with_genes(chosen), screen.with_genes(chosen)
     else:
-        # Genes that the user named are no random draw from the table, so they learn from each other.
+        # Named genes are no random draw from the table, so they learn only from each other.
         data = choose_genes(table, number)
         screen = screen_genes(data)
     return Learnt(data, *approximate_fit(data, screen))

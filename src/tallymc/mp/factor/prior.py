@@ -78,7 +78,7 @@ class FactorPrior:
 
     @property
     def chance_variances(self) -> FloatArray:
-        """(contrast,) of the differences that shared variation makes between the training classes."""
+        """(contrast,) of the differences that shared variation makes between classes."""
         return (
             _CHANCE_SHARE
             * max(self.inflation - 1, 1e-3)
@@ -110,7 +110,7 @@ class FactorPrior:
 
     @cached_property
     def new_shift(self) -> tuple[FloatArray, float]:
-        """The (label,) mean and the spread of a new sample's shift, as the training samples' suggest.
+        """The (label,) mean and the spread of a new sample's shift.
 
         Classes may differ in it for good reason, if depths were supplied; James-Stein shrinkage
         keeps such a difference only where it stands out.
@@ -118,8 +118,8 @@ class FactorPrior:
         sizes = np.bincount(self.label_index)
         means = np.bincount(self.label_index, self.sample_shift) / sizes
         dof = max(len(self.label_index) - len(sizes), 1)
-        within = np.sum((self.sample_shift - means[self.label_index]) ** 2) / dof
-        between = sizes @ means**2 / (len(sizes) - 1)
+        within = float(np.sum((self.sample_shift - means[self.label_index]) ** 2)) / dof
+        between = float(sizes @ means**2) / (len(sizes) - 1)
         return means * max(1 - within / (between + 1e-300), 0), float(np.sqrt(within))
 
     def class_means(self, coefficients: FloatArray) -> FloatArray:
@@ -130,7 +130,7 @@ class FactorPrior:
         return baseline[..., None, :] + differences + self.new_shift[0][:, None]
 
     def new_sample_loadings(self, coefficients: FloatArray) -> FloatArray:
-        """(..., coefficient, gene) -> (..., factor, gene) on standard normal scores; the shift's is last."""
+        """(..., coefficient, gene) -> (..., factor, gene) on standard scores, the shift's last."""
         loadings = coefficients[..., self.loading_rows, :] * self.score_sd[:, None]
         return np.concatenate(
             [loadings, np.full_like(loadings[..., :1, :], self.new_shift[1])], axis=-2
@@ -142,9 +142,7 @@ def learn_prior(data: TrainingData, screen: Screen, residual: FloatArray | None)
 
     Its factors are the principal components of `residual` (gene, obs); with None there are none.
     """
-    scores, factor_variances, inflation = np.empty((len(data), 0)), np.empty(0), 1.0
-    if residual is not None:
-        scores, factor_variances, inflation = _principal_components(data, residual)
+    scores, factor_variances, inflation = _principal_components(data, residual)
     return FactorPrior(
         centre=float(np.mean(np.log((data.counts.sum(axis=0) + 0.5) / data.depth.sum()))),
         label_index=data.label_index,
@@ -163,9 +161,11 @@ def learn_prior(data: TrainingData, screen: Screen, residual: FloatArray | None)
 
 
 def _principal_components(
-    data: TrainingData, residual: FloatArray
+    data: TrainingData, residual: FloatArray | None
 ) -> tuple[FloatArray, FloatArray, float]:
     """Scores, the variances of their loadings, and the inflation, as in probabilistic PCA."""
+    if residual is None:
+        return np.empty((len(data), 0)), np.empty(0), 1.0
     known = np.hstack([np.eye(len(data.labels))[data.label_index], data.covariates])
     solution, _, known_rank, _ = np.linalg.lstsq(known, residual.T)
     scores, singular, _ = np.linalg.svd(residual.T - known @ solution, full_matrices=False)

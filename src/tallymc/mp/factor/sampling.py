@@ -48,8 +48,8 @@ def sample_factor_model(
     )
     if needed > LARGEST_BYTES:
         raise InputError(
-            f"The draws for {len(data.genes):,} genes would take {needed / 2**30:,.0f} GiB, past the "
-            f"limit of {LARGEST_BYTES // 2**30} GiB. Use fewer `genes` or `draws`."
+            f"The draws for {len(data.genes):,} genes would take {needed / 2**30:,.0f} GiB, "
+            f"past the limit of {LARGEST_BYTES // 2**30} GiB. Use fewer `genes` or `draws`."
         )
     if sampler == "metropolis":
         raise InputError('sampler="metropolis" is the paper\'s, for its model: use prior="paper".')
@@ -58,9 +58,10 @@ def sample_factor_model(
         return _by_nuts(learnt, sampler, draws, chains, rng, limits)
     target = Target.of(*learnt)
     runs = [_Chain(learnt, target, own) for own in rng.spawn(chains)]
+    names = _kept(learnt.prior, learnt.approximation.coefficients, learnt.approximation.variance)
     posterior, others, verdict = sample_until_agreed(
         list(runs),
-        {name: _DIMS[name] for name in runs[0](1, 1)},
+        {name: _DIMS[name] for name in names},
         data.coords,
         tune=_TUNE,
         draws=draws,
@@ -98,7 +99,8 @@ class _Chain:
         self.prior, self.target, self.rng = learnt.prior, target, rng
         self.state = State.dispersed(target, learnt.approximation, rng)
         self.work = Work.at(target, self.state)
-        self.sums = [np.zeros_like(self.state[part]) for part in (1, 1, 2)]
+        _, coefficients, variance = self.state
+        self.sums = [np.zeros_like(like) for like in (coefficients, coefficients, variance)]
         self.counted = -_TUNE
 
     def __call__(self, draws: int, sweeps: int) -> Draws:
@@ -130,7 +132,7 @@ def _by_nuts(
     idata = sample_with_pymc(build_factor_model(learnt), sampler, draws, chains, rng)
     coefficients, variance = (
         coefficients_of(idata["posterior"]),
-        idata["posterior"]["variance"].values,
+        np.asarray(idata["posterior"]["variance"]),
     )
     posterior = by_draw(_kept(learnt.prior, coefficients, variance), _DIMS, learnt.data.coords)
     stats = idata["sample_stats"].to_dataset()

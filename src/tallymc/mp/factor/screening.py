@@ -32,7 +32,7 @@ class Screen:
     effect_weights : (contrast, component) the share of genes with each of `EFFECT_VARIANCES`.
     typical_variance : (gene,) biological variance of log concentration among genes of this level.
     promise : (contrast, gene) the squared difference, standardised and shrunk.
-    sample_shift : (obs,) what all of a sample's log concentrations share: mostly error in its depth.
+    sample_shift : (obs,) what a sample's log concentrations all share: mostly error in depth.
     """
 
     contrasts: FloatArray
@@ -92,8 +92,12 @@ def _sample_shift(data: TrainingData) -> FloatArray:
     """Each sample's typical log ratio to the others, over the well-counted genes."""
     totals = data.counts.sum(axis=0)
     counted = np.flatnonzero(totals > _WELL_COUNTED * len(data))
-    if len(counted) < FEWEST_GENES:
+    if len(totals) < FEWEST_GENES:
         return np.zeros(len(data))
+    if len(counted) < FEWEST_GENES:
+        # Too shallow for medians: a total, in which no abundant gene outweighs the rest.
+        shift = np.log((data.counts @ (1 / (len(data) + totals)) + 1 / len(data)) / data.depth)
+        return shift - shift.mean()
     counts = data.counts[:, counted[:: -(-len(counted) // _MOST_SHIFT_GENES)]]
     level = np.log((counts + 0.5) / data.depth[:, None]).mean(axis=0)
     # Zeros say only that a shallow sample is shallow, so each sample uses the genes it should see.
@@ -139,7 +143,7 @@ def _biological_variance(level: FloatArray, trend: FloatArray, poisson: FloatArr
 
 
 def _contrasts(means: FloatArray, sizes: IntArray) -> FloatArray:
-    """One contrast for each branching of a tree of the classes; they are orthogonal over samples."""
+    """One contrast for each branching of a tree of the classes, orthogonal over samples."""
     groups = list(np.eye(len(sizes)))
     contrasts = []
     for pair in hierarchy.linkage(means, "average")[:, :2].astype(int):

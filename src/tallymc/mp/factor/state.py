@@ -27,7 +27,7 @@ class Proposals(NamedTuple):
 
     @classmethod
     def near(cls, data: TrainingData, prior: FactorPrior, fit: Moments) -> "Proposals":
-        """Slide along the directions in which the conjugate updates crawl, as `fit` predicts them."""
+        """Slide along the directions in which `fit` says that the conjugate updates will crawl."""
         counts = data.floats()[0]
         fitted = prior.offset(data)[:, None] + prior.design.T @ fit.coefficients
         sites = Sites.at_counts(counts)

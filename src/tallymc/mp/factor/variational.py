@@ -44,7 +44,7 @@ class Sites:
 
 @dataclass(frozen=True)
 class Moments:
-    """Posterior means and variances: (coefficient, gene) twice, and the (gene,) residual variance."""
+    """(coefficient, gene) posterior means and variances, and (gene,) residual variances."""
 
     coefficients: FloatArray
     uncertainty: FloatArray
@@ -113,7 +113,7 @@ class _Fit:
 def _split_differences(
     prior: FactorPrior, difference: FloatArray, noise: FloatArray, variance: FloatArray
 ) -> list[tuple[FloatArray, FloatArray]]:
-    """The mean and variance of the real part and of the chance part of (gene, contrast) differences."""
+    """The mean and variance of the real and the chance parts of (gene, contrast) differences."""
     real = variance[..., None] * prior.effect_variances
     chance = (variance * prior.chance_variances)[..., None]
     total = real + chance + noise[..., None]
