@@ -59,7 +59,7 @@ def test_calibration_beats_the_obc_which_beats_the_peers_on_ic():
 
 @pytest.mark.slow
 def test_the_estimator_beats_the_peers_on_rare_lung_genes(lung):
-    obc = tm.OptimalBayesianClassifier(prior="paper", draws=500, chains=2)
+    obc = tm.OptimalBayesianClassifier(prior="paper")
     classifiers = {"OBC": obc} | studies.paper_peers()
     options = {"class_prior": "equal", "random_genes": 4, "mean_count": (1, 10)}
     study = studies.holdout_study(*lung, classifiers, 20, 200, **options)

@@ -58,7 +58,9 @@ def plot_decision_boundary(
     ):
         own = points[data.label_index == index]
         style: dict[str, Any] = {"color": colour, "marker": marker, "edgecolor": "white", "lw": 0.5}
-        ax.scatter(*own.T, s=32, label=literal(label), zorder=3, clip_on=False, **style)
+        ax.scatter(
+            own[:, 0], own[:, 1], s=32, label=literal(label), zorder=3, clip_on=False, **style
+        )
     lines = [
         Line2D([], [], color="black", label="decision boundary"),
         Line2D([], [], color="dimgrey", lw=0.8, ls="--", label="chance of a\nwrong call"),

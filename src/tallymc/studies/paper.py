@@ -95,7 +95,7 @@ def figure_4(
     **options: Any,
 ) -> Study:
     """Learning curves on TCGA's lung tumours, from four random genes of mean count 1 to 10."""
-    options = {"random_genes": 4, "mean_count": (1, 10), "title": "Figure 4: rare genes"} | options
+    options |= {"random_genes": 4, "mean_count": (1, 10), "title": "Figure 4: rare genes"}
     return holdout_study(
         counts, labels, paper_classifiers(), n_train, repeats, class_prior=class_prior, **options
     )
