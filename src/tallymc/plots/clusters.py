@@ -52,7 +52,7 @@ def plot_clustered_table(fit: BiClustering, max_sites: int = 50, ax: Axes | None
     marked[marks["cluster"], marks["x"]] = marks["code"]
     kind = np.select([codes == MISSING, codes == commonest, codes != marked[labels]], [0, 1, 2], 3)
     colours = ListedColormap(list(CELL_COLOURS.values()))
-    ax.imshow(kind, cmap=colours, vmin=0, vmax=3, aspect="auto", interpolation_stage="rgba")
+    ax.imshow(kind, cmap=colours, vmin=0, vmax=3, aspect="auto", interpolation="nearest")
     edges = _mark_clusters(ax, fit, rows)
     for cluster, value, x in marks[["cluster", "value", "x"]].itertuples(index=False):
         top, bottom = edges[cluster], edges[cluster + 1]
@@ -116,7 +116,7 @@ def plot_site_status(fit: BiClustering, ax: Axes | None = None) -> Axes:
     if not numbered and len(sites) <= 60:
         ax.set_xticks(edges[:-1] + 0.5, [literal(site, 24) for site in sites], rotation=90, size=8)
     ax.set_xlabel("Site" if numbered or len(sites) <= 60 else "Position of the site in the table")
-    ax.set_ylabel("Probability" if window == 1 else f"Expected sites in each {window:,}")
+    ax.set_ylabel("Probability" if window == 1 else f"Expected number among {window:,} sites")
     ax.set(xlim=edges[[0, -1]], ylim=(0, bottom.max()))
     ax.legend(
         ncols=len(heights.columns), loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False
