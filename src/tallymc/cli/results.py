@@ -34,7 +34,6 @@ def write_results(
 
     names = [FIT, *tables, REPORT]
     with staged([folder / name for name in names], overwrite=overwrite) as drafts:
-        # First, before the report's checks add their simulated data to the fit.
         fit.save(drafts[0])
         page = page_of(fit)
         contents = [*map(as_csv, tables.values()), page.html()]

@@ -15,6 +15,7 @@ from tallymc.report.page import Page, Section, percent
 
 MOST_GENES = 15
 MOST_CHECKS = 12
+MOST_CHECKED_GENES = 50
 
 
 def classifier_page(fit: OptimalBayesianClassifier) -> Page:
@@ -95,13 +96,20 @@ def _sections(
             "alone. Genes picked for separating these samples will separate new ones less well.",
             lambda: plots.plot_decision_boundary(fit, list(effects.index[:2])),
         )
-    checks = fit.check_fit()
+    checks = _on_genes(fit, effects.index[:MOST_CHECKED_GENES]).check_fit()
     outside = ~checks["observed"].between(checks["lower"], checks["upper"])
     leading = effects.index[: max(1, MOST_CHECKS // len(fit.classes_))]
     yield Section(
         "Does the model fit the counts?",
-        "Each gene's spread (interquartile range) within each class is set against the 95% "
+        "The leading genes' spread (interquartile range) in each class is set against the 95% "
         f"interval of data simulated from the model: {outside.sum():,} of {len(checks):,} fall "
-        "outside. Many more than one in twenty would be a poor fit. The leading genes are shown.",
+        "outside. Many more than one in twenty would be a poor fit. The first few are shown.",
         lambda: plots.plot_checks(checks[checks.index.isin(leading, level="gene")]),
     )
+
+
+def _on_genes(fit: OptimalBayesianClassifier, genes: pd.Index) -> OptimalBayesianClassifier:
+    """The fit's margin over some genes, which is far quicker to simulate from."""
+    positions = np.flatnonzero(pd.Index(fit.genes_).isin(genes))
+    margin = fit.trace_.isel(gene=positions, gene_other=positions, missing_dims="ignore")
+    return OptimalBayesianClassifier.from_idata(margin)
