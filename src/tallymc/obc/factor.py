@@ -13,7 +13,6 @@ from tallymc.mp.factor.variational import Moments
 from tallymc.obc.factor_density import FactorDensity
 
 FAMILY = "factor"
-_CELLS_AT_ONCE = 50_000
 
 
 def predictive_group(prior: FactorPrior, moments: Moments) -> xr.Dataset:
@@ -59,18 +58,15 @@ class FactorPredictive:
         return self._density.log_density(samples)
 
     def draw_log_density(self, samples: Samples, label: int) -> FloatArray:
-        sigma = self._draws["sigma"]
-        out = np.empty((len(sigma), len(samples)))
-        for draws in np.array_split(
-            np.arange(len(sigma)), min(sigma.size // _CELLS_AT_ONCE + 1, len(sigma))
-        ):
-            for i in range(len(samples)):
-                sample = samples.rows(slice(i, i + 1))
+        draws, columns = np.arange(len(self._draws["sigma"])), []
+        for i in range(len(samples)):
+            sample = samples.rows(slice(i, i + 1))
+            if i == 0 or "effect" in self._draws:
                 location, variance = self._parameters(draws, label, sample)
-                out[draws, i] = self._density.log_density_nearby(
-                    sample, label, location[:, 0], variance
-                )
-        return out
+            columns.append(
+                self._density.log_density_nearby(sample, label, location[:, 0], variance)
+            )
+        return np.column_stack(columns)
 
     def simulate(
         self, draws: IntArray, label: int, like: Samples, rng: np.random.Generator

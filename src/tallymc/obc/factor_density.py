@@ -85,8 +85,13 @@ class FactorDensity:
             solution = self._solve(sites, mean, variance)
             return solution.log_weight - 0.5 * solution.slope**2 @ (1 / sites.precision[0])
 
-        change = log_integral(log_depth + location, variance) - log_integral(mean, self.variance)
-        return self._log_density(counts, mean) + change
+        step = max(_CELLS_AT_ONCE // len(self.variance), 1)
+        nearby = [
+            log_integral(log_depth + location[start : start + step], variance[start : start + step])
+            for start in range(0, len(location), step)
+        ]
+        correction = self._log_density(counts, mean) - log_integral(mean, self.variance)
+        return np.concatenate(nearby) + correction
 
     def _for_each_class(
         self, samples: Samples, measure: Callable[[FloatArray, FloatArray], FloatArray]

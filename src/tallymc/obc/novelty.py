@@ -9,11 +9,12 @@ from tallymc.errors import InputError
 from tallymc.mp.data import Samples, TrainingData
 from tallymc.mp.factor.learning import learn
 from tallymc.obc.factor_density import FactorDensity
-from tallymc.obc.folds import held_out, on_genes
+from tallymc.obc.folds import assign_folds, held_out, on_genes
 from tallymc.obc.trace import data_of, groups_of, settings_of
-from tallymc.obc.training import folds_for, genes_chosen
+from tallymc.obc.training import genes_chosen
 
 _FALSE_ALARMS = 0.005
+_FOLDS = 5
 
 
 def _density(data: TrainingData) -> FactorDensity:
@@ -40,7 +41,8 @@ class Novelty:
             chosen = genes_chosen(part, settings)
             return _density(chosen).misfit(on_genes(new, part, chosen))
 
-        usual = _distance(held_out(table, folds_for(table, groups_of(idata), settings), misfit))
+        folds = assign_folds(table, groups_of(idata), _FOLDS, settings.rng("folds"))
+        usual = _distance(held_out(table, folds, misfit))
         usual = usual[~np.isnan(usual)]
         if len(usual) < 2:
             raise InputError("Too few training samples can be held out to say what is unusual.")

@@ -11,7 +11,7 @@ import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.mp.data import Samples, TrainingData
-from tallymc.mp.factor.learning import AUTO_GENES, learn
+from tallymc.mp.factor.learning import AUTO_GENES, learn, screened
 from tallymc.mp.factor.sampling import sample_factor_model
 from tallymc.mp.genes import AUTO_DENSE_GENES, choose_genes
 from tallymc.mp.priors import MPPrior
@@ -57,7 +57,10 @@ def train(
         model, idata = fit_trace(table, settings, rng)
     # The default prior is learnt from the labels, even where the genes are not.
     if has_default_prior(settings) or chooses_genes(settings, len(table.genes)):
-        folds = folds_for(table, groups, settings)
+        cheap = has_default_prior(settings) and len(table) <= _MANY_SAMPLES
+        folds = assign_folds(
+            table, groups, _FOLDS if cheap else _COSTLY_FOLDS, settings.rng("folds")
+        )
         log_density = held_out(
             table, folds, lambda *split: quick_log_density(*split, settings, rng)
         )
@@ -65,15 +68,10 @@ def train(
     return model, idata
 
 
-def folds_for(table: TrainingData, groups: IntArray | None, settings: Settings) -> IntArray:
-    cheap = has_default_prior(settings) and len(table) <= _MANY_SAMPLES
-    return assign_folds(table, groups, _FOLDS if cheap else _COSTLY_FOLDS, settings.rng("folds"))
-
-
 def genes_chosen(table: TrainingData, settings: Settings) -> TrainingData:
     """The table on the genes that a fit with these settings would model."""
     if has_default_prior(settings):
-        return learn(table, settings.genes).data
+        return screened(table, settings.genes)[0]
     return choose_genes(table, settings.genes)
 
 

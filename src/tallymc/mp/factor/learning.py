@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tallymc.mp.data import TrainingData
 from tallymc.mp.factor.prior import FactorPrior
-from tallymc.mp.factor.screening import screen_genes
+from tallymc.mp.factor.screening import Screen, screen_genes
 from tallymc.mp.factor.variational import Moments, approximate_fit
 from tallymc.mp.genes import choose_genes
 
@@ -21,15 +21,19 @@ class Learnt(NamedTuple):
     approximation: Moments
 
 
-def learn(table: TrainingData, genes: object) -> Learnt:
-    """Every step of the default model, short of sampling. `genes` is the classifier's setting."""
+def screened(table: TrainingData, genes: object) -> tuple[TrainingData, Screen]:
+    """The genes to model, and what is known of them. `genes` is the classifier's setting."""
     number = AUTO_GENES if isinstance(genes, str) and genes == "auto" else genes
     if isinstance(number, Integral) and int(number) < len(table.genes):
         screen = screen_genes(table)
         chosen = screen.best_genes(int(number))
-        data, screen = table.with_genes(chosen), screen.with_genes(chosen)
-    else:
-        # Named genes are no random draw from the table, so they learn only from each other.
-        data = choose_genes(table, number)
-        screen = screen_genes(data)
+        return table.with_genes(chosen), screen.with_genes(chosen)
+    # Named genes are no random draw from the table, so they learn only from each other.
+    data = choose_genes(table, number)
+    return data, screen_genes(data)
+
+
+def learn(table: TrainingData, genes: object) -> Learnt:
+    """Every step of the default model, short of sampling."""
+    data, screen = screened(table, genes)
     return Learnt(data, *approximate_fit(data, screen))
