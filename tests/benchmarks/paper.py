@@ -1,6 +1,6 @@
 """Redraw the paper's figures and table, as docs/paper.md shows them.
 
-    uv run python -m tests.benchmarks.paper OUT 3b=1000 3a=500 4=10000 lda=2000 table
+    uv run python -m tests.benchmarks.paper OUT 3a=200 3b=1000 4=1000 lda=3000 table
 
 Each argument after the folder is a result and its repeats. A run resumes what OUT already holds.
 Figure 4 and the table need TALLYMC_DATA.
