@@ -55,10 +55,9 @@ def to_utf8(content: bytes, path: FilePath) -> bytes:
     text = charset_normalizer.from_bytes(
         content, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
     ).best()
-    utf8 = text and (content if text.encoding == "utf_8" and not text.bom else text.output())
-    if utf8 is None or b"\0" in utf8:
+    if text is None or "\0" in str(text):
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252.")
-    return utf8
+    return content if text.encoding == "utf_8" and not text.bom else text.output()
 
 
 def read_lines(path: FilePath) -> list[str]:
