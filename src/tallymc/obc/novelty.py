@@ -13,7 +13,7 @@ from tallymc.obc.folds import assign_folds, held_out, on_genes
 from tallymc.obc.trace import data_of, groups_of, settings_of
 from tallymc.obc.training import genes_chosen
 
-_FALSE_ALARMS = 0.005
+_FALSE_ALARMS = 0.001
 _FOLDS = 5
 
 
