@@ -11,7 +11,7 @@ import numpy as np
 import nutpie
 import pymc as pm
 from arviz_stats.base import array_stats
-from scipy.special import gammaln, logsumexp
+from scipy.special import gammaln
 
 import tallymc as tm
 from tallymc.mp.calibration import calibrate
@@ -98,8 +98,12 @@ def papers_estimator(posterior, counts, rng):
         mu, cov = (posterior[name].values[0, :250, label] for name in ("mu", "cov"))
         noise = rng.standard_normal((250, 40, mu.shape[1])) @ np.linalg.cholesky(cov).mT
         lambdas = (mu[:, None] + noise).reshape(10_000, -1)
-        log_poisson = counts @ lambdas.T - np.exp(lambdas).sum(axis=1)
-        columns.append(logsumexp(log_poisson, axis=1) - gammaln(counts + 1).sum(axis=1))
+        terms = counts @ lambdas.T
+        terms -= np.exp(lambdas).sum(axis=1)
+        top = terms.max(axis=1)
+        terms -= top[:, None]
+        total = np.exp(terms, out=terms).sum(axis=1)
+        columns.append(top + np.log(total) - gammaln(counts + 1).sum(axis=1))
     return np.column_stack(columns) - np.log(10_000)
 
 
