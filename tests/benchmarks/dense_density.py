@@ -40,6 +40,7 @@ if __name__ == "__main__":
         first, second = (fit.class_log_density(new) for fit in fits)
         reference = [bridged(fits[0], counts, labels, new[i : i + 1]) for i in range(5)]
         print(
-            f"n, genes, mean {shape}: RMS between seeds {np.sqrt(np.mean((first - second) ** 2)):.2f}, "
+            f"n, genes, mean {shape}: "
+            f"RMS between seeds {np.sqrt(np.mean((first - second) ** 2)):.2f}, "
             f"from bridge sampling {np.sqrt(np.mean((first[:5, 0] - reference) ** 2)):.2f}"
         )

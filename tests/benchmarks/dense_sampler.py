@@ -92,7 +92,7 @@ def fit():
 
 
 def papers_estimator(posterior, counts, rng):
-    """Poisson probabilities averaged over 40 lambdas for each of 250 draws, as one matrix product."""
+    """Poisson probabilities averaged over 40 lambdas for each of 250 draws, by one product."""
     columns = []
     for label in range(2):
         mu, cov = (posterior[name].values[0, :250, label] for name in ("mu", "cov"))

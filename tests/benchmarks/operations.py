@@ -208,8 +208,8 @@ def main():
             )
             for name, ((first, _), (warm, memory)) in usual.items():
                 ((slow, more),) = large.get(name, [(np.nan, np.nan)])
-                row = f"| {name} | {first:.2f} | {warm:.2f} | {memory:.0f} | {slow:.2f} | {more:.0f} |"
-                print(row.replace("nan", "-"), flush=True)
+                cells = f"{first:.2f} | {warm:.2f} | {memory:.0f} | {slow:.2f} | {more:.0f}"
+                print(f"| {name} | {cells.replace('nan', '-')} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -123,7 +123,8 @@ def test_a_users_prior_predicts_in_a_process_without_the_function_or_pymc(tmp_pa
     COUNTS.to_json(tmp_path / "counts.json")
     script = (
         "import sys, numpy, pandas, tallymc\n"
-        "numpy.save('p.npy', tallymc.load('fit.nc').predict_proba(pandas.read_json('counts.json')))\n"
+        "counts = pandas.read_json('counts.json')\n"
+        "numpy.save('p.npy', tallymc.load('fit.nc').predict_proba(counts))\n"
         "assert not {'pymc', 'arviz', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

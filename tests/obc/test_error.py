@@ -93,9 +93,7 @@ def test_estimates_are_calibrated_on_problems_from_the_prior():
     ratio = np.sqrt(np.mean([estimate.rmse**2 for estimate in estimates]) / np.mean(miss**2))
     lower, upper = np.transpose([estimate.interval(0.9) for estimate in estimates])
     covered = np.mean((lower <= truth) & (truth <= upper))
-    print(
-        f"bias {miss.mean():.4f} ± {stats.sem(miss):.4f}, RMS ratio {ratio:.3f}, covered {covered:.3f}"
-    )
+    print(f"bias {miss.mean():.4f} ± {stats.sem(miss):.4f}, RMS {ratio:.2f}, covered {covered:.2f}")
     assert abs(miss.mean()) < 3 * stats.sem(miss)
     assert ratio == pytest.approx(1, abs=0.15)
     assert 0.85 <= covered <= 0.95

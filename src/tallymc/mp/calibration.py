@@ -45,13 +45,13 @@ def match_moments(mu: FloatArray, cov: FloatArray, n_genes: int) -> dict[str, fl
     """Equations 9 to 19 of the paper for a classifier of `n_genes`, over both genes of a pair."""
     variances = np.diagonal(cov, axis1=1, axis2=2)
     mean_variance = variances.mean()
-    extra_kappa = 2 / max(variances.var(ddof=1) / mean_variance**2, 2 / _LARGEST_EXTRA_KAPPA)
+    extra_kappa = 2 / max(float(variances.var(ddof=1) / mean_variance**2), 2 / _LARGEST_EXTRA_KAPPA)
     kappa = extra_kappa + n_genes + 3
     # Within these bounds S is positive definite.
     rho = np.clip(cov[:, 0, 1].mean() / mean_variance, -0.95 / max(n_genes - 1, 1), 0.95)
     return {
         "eta": float(mu.mean()),
-        "nu_squared": float(max(mu.var(ddof=1), _SMALLEST_NU_SQUARED)),
+        "nu_squared": max(float(mu.var(ddof=1)), _SMALLEST_NU_SQUARED),
         "kappa": float(kappa),
         "scale": float((kappa - n_genes - 1) * mean_variance),
         "rho": float(rho),

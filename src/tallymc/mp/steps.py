@@ -77,7 +77,7 @@ class _BlockUpdate:
 
 
 class _CompiledStep(BlockedStep):
-    stats_dtypes_shapes: ClassVar = {"log_rate_acceptance": (np.float64, [])}
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"log_rate_acceptance": (np.float64, [])}
     default_tune_steps = 200
     default_sweeps: int
     sampler: ClassVar[Any]

@@ -73,7 +73,7 @@ def check_fit(idata: xr.DataTree, statistic: str | Statistic, probability: float
             f"statistic must be a function or one of {name_some(STATISTICS)}, not {statistic!r}."
         )
     data = data_of(idata)
-    replicates = idata["posterior_predictive"]["counts"].values.reshape(-1, *data.counts.shape)
+    replicates = idata["posterior_predictive"]["counts"].to_numpy().reshape(-1, *data.counts.shape)
     tables = {}
     for index, label in enumerate(data.labels):
         own = data.label_index == index

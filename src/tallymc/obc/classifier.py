@@ -161,8 +161,8 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         from tallymc.obc.fitting import dense_trace
 
         sizes = idata["posterior"].sizes
-        defaults = {"genes": "all", "draws": sizes["draw"], "chains": sizes["chain"]}
-        self = cls(prior=UnsavedPrior(model.name or "model"), **defaults | settings)
+        settings = {"genes": "all", "draws": sizes["draw"], "chains": sizes["chain"], **settings}
+        self = cls(prior=UnsavedPrior(model.name or "model"), **settings)
         checked, schema, table = self._read(X, y)
         data = choose_genes(table, checked.genes)
         class_prior = decision.ClassPrior.of(
@@ -191,7 +191,7 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         self.class_prior_ = trace.class_prior_of(idata).mean
         self.converged_ = trace.verdict_of(idata).converged
         self.n_features_in_ = len(columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if columns.inferred_type == "string":
             self.feature_names_in_ = columns.to_numpy(object)
         return self

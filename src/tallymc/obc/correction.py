@@ -55,7 +55,9 @@ def probabilities(idata: xr.DataTree, log_density: FloatArray) -> FloatArray:
         idata["folds"]["inverse_temperature"],
         idata["folds"]["atypical_share"].item(),
     )
-    tempered = [class_probabilities(factor * log_density, class_prior) for factor in factors.values]
+    tempered = [
+        class_probabilities(factor * log_density, class_prior) for factor in factors.to_numpy()
+    ]
     # An atypical sample, such as a mislabelled one, has counts that say nothing of its class.
     return (1 - atypical) * np.mean(tempered, axis=0) + atypical * class_prior
 
@@ -63,8 +65,10 @@ def probabilities(idata: xr.DataTree, log_density: FloatArray) -> FloatArray:
 def cross_validated_error(idata: xr.DataTree, rng: np.random.Generator) -> ErrorEstimate:
     """The fit's own error, from its held-out margins."""
     folds = idata["folds"]
-    held = _held_out(folds["fold"].values, folds["log_density"].values, data_of(idata).label_index)
-    bonus = np.log(class_prior_of(idata).mean) / np.median(folds["inverse_temperature"].values)
+    held = _held_out(
+        folds["fold"].to_numpy(), folds["log_density"].to_numpy(), data_of(idata).label_index
+    )
+    bonus = np.log(class_prior_of(idata).mean) / np.median(folds["inverse_temperature"].to_numpy())
     rates = class_error_draws(held, bonus, ERROR_DRAWS, rng)
     return estimate_from_rates(idata, rates, "a model of the margins in", rng)
 
@@ -74,7 +78,7 @@ def estimate_from_rates(
 ) -> ErrorEstimate:
     """Weigh (draw, class) error rates, found by `source` the folds, by the class probabilities."""
     class_prior, labels = class_prior_of(idata), pd.Index(data_of(idata).labels, name="label")
-    folds, by_class = idata["folds"]["fold"].values, rates.mean(axis=0)
+    folds, by_class = idata["folds"]["fold"].to_numpy(), rates.mean(axis=0)
     draws = np.sum(class_prior.draw(len(rates), rng) * rates, axis=1)
     return ErrorEstimate(
         # A rate that no study could tell from zero counts as zero, so that an interval can hold it.

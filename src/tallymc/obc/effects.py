@@ -16,7 +16,12 @@ def gene_effects(idata: xr.DataTree, probability: float) -> pd.DataFrame:
     if not 0 < probability < 1:
         raise InputError(f"An interval's probability lies between 0 and 1, not {probability}.")
     data, posterior = data_of(idata), idata["posterior"].to_dataset()
-    mu = posterior["mu"].broadcast_like(posterior["label"]).transpose(..., "label", "gene").values
+    mu = (
+        posterior["mu"]
+        .broadcast_like(posterior["label"])
+        .transpose(..., "label", "gene")
+        .to_numpy()
+    )
     mu = mu.reshape(-1, *mu.shape[-2:])
     mean, genes = mu.mean(axis=0, dtype=float), np.arange(len(data.genes))
     order = np.argsort(mean, axis=0, kind="stable")
@@ -47,13 +52,13 @@ def gene_effects(idata: xr.DataTree, probability: float) -> pd.DataFrame:
 def _discriminant(idata: xr.DataTree, difference: FloatArray, noise: FloatArray) -> FloatArray:
     """(covariance + diag(noise))^-1 difference, with the covariance averaged over the classes."""
     if "cov" in idata["posterior"]:
-        cov = idata["posterior"]["cov"].values
+        cov = idata["posterior"]["cov"].to_numpy()
         return np.linalg.solve(
             cov.reshape(-1, *cov.shape[-2:]).mean(axis=0) + np.diag(noise), difference
         )
     loadings, diagonal = (
-        idata["predictive"]["loadings"].values,
-        idata["predictive"]["variance"].values + noise,
+        idata["predictive"]["loadings"].to_numpy(),
+        idata["predictive"]["variance"].to_numpy() + noise,
     )
     weighted = loadings / diagonal
     scores = np.linalg.solve(np.eye(len(loadings)) + weighted @ loadings.T, weighted @ difference)

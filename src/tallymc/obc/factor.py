@@ -38,11 +38,11 @@ class FactorPredictive:
     def __init__(self, idata: xr.DataTree) -> None:
         group, posterior = idata["predictive"], idata["posterior"]
         self._density = FactorDensity(
-            *(group[field.name].values for field in fields(FactorDensity))
+            *(group[field.name].to_numpy() for field in fields(FactorDensity))
         )
-        self._loading_uncertainty = group["loading_uncertainty"].values
+        self._loading_uncertainty = group["loading_uncertainty"].to_numpy()
         self._draws = {
-            name: np.reshape(v.values, (-1, *v.shape[2:])) for name, v in posterior.items()
+            name: np.reshape(v.to_numpy(), (-1, *v.shape[2:])) for name, v in posterior.items()
         }
 
     def _parameters(

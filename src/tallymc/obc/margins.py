@@ -63,7 +63,7 @@ class HeldOut:
 
     def by_class(self, values: FloatArray | None = None) -> FloatArray:
         """(label,) sums, or without values, sizes."""
-        return np.bincount(self.label_index, values, minlength=self.n_classes)
+        return np.bincount(self.label_index, values, self.n_classes).astype(float)
 
     @property
     def balancing_weights(self) -> FloatArray:
@@ -96,7 +96,7 @@ def calibration(held: HeldOut) -> tuple[FloatArray, float]:
     """
     errors, posterior = _margin_posterior(held)
     error, n_classes = errors @ posterior.sum(axis=1), held.n_classes
-    sharpness = 1.8 * max(np.log((1 - error) / error * (n_classes - 1)), 0.05)
+    sharpness = 1.8 * np.maximum(np.log((1 - error) / error * (n_classes - 1)), 0.05)
     shares = min(2 * error, _ATYPICAL) * np.exp(_SHARE_STEPS)
     log_prior = (
         -0.5 * (np.log(_SHARPNESS / sharpness) / 0.5) ** 2 - 0.5 * _SHARE_STEPS[:, None] ** 2

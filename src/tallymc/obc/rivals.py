@@ -29,7 +29,7 @@ def refitted_error(idata: xr.DataTree, rival: Any, rng: np.random.Generator) -> 
             "This fit chose its genes, so another classifier is judged by refitting it in folds: "
             "it must be a scikit-learn estimator."
         )
-    table, folds = data_of(idata, all_genes=True), idata["folds"]["fold"].values
+    table, folds = data_of(idata, all_genes=True), idata["folds"]["fold"].to_numpy()
     ours = isinstance(getattr(rival, "trace_", None), xr.DataTree)
     names = rival.genes_ if ours else getattr(rival, "feature_names_in_", None)
     # A fold's best gene stands in for the fit's best gene, and so on down.

@@ -78,7 +78,7 @@ def leave_one_out(fit: OptimalBayesianClassifier) -> ELPDData:
     doubtful = np.flatnonzero(~(loo.pareto_k.values <= loo.good_k) & refittable)
     scores, pareto_k = loo.elpd_i.copy(), loo.pareto_k.copy()
     with progress("Fitting again where LOO is unreliable", len(doubtful)) as advance:
-        for row in doubtful:
+        for row in doubtful.tolist():
             scores[row], pareto_k[row] = _left_out_density(table, row, settings), 0
             advance(1)
     total = scores.sum().item()

@@ -69,7 +69,7 @@ def record_training(
 
 
 def _names(idata: xr.DataTree, path: str) -> np.ndarray:
-    values = idata[path].values
+    values = idata[path].to_numpy()
     return values.astype(object) if values.dtype.kind in "UT" else values
 
 
@@ -83,7 +83,7 @@ def verdict_of(idata: xr.DataTree) -> Convergence:
 
 def class_prior_of(idata: xr.DataTree) -> ClassPrior:
     constant = idata["constant_data"]
-    return ClassPrior(constant["class_prior"].values, constant["class_concentration"].item())
+    return ClassPrior(constant["class_prior"].to_numpy(), constant["class_concentration"].item())
 
 
 def n_draws_of(idata: xr.DataTree) -> int:
@@ -95,10 +95,10 @@ def data_of(idata: xr.DataTree, *, all_genes: bool = False) -> TrainingData:
     group, gene = ("training", "table_gene") if all_genes else ("observed_data", "gene")
     constant = idata["constant_data"]
     return TrainingData(
-        counts=idata[group]["counts"].values.astype(np.int64, copy=False),
-        depth=constant["depth"].values,
-        covariates=constant["covariates"].values,
-        label_index=constant["label_index"].values,
+        counts=idata[group]["counts"].to_numpy().astype(np.int64, copy=False),
+        depth=constant["depth"].to_numpy(),
+        covariates=constant["covariates"].to_numpy(),
+        label_index=constant["label_index"].to_numpy(),
         labels=_names(idata, "constant_data/label"),
         genes=_names(idata, f"{group}/{gene}"),
         samples=_names(idata, "constant_data/obs"),
@@ -108,14 +108,14 @@ def data_of(idata: xr.DataTree, *, all_genes: bool = False) -> TrainingData:
 
 def groups_of(idata: xr.DataTree) -> np.ndarray | None:
     """(sample,) integers that are equal for samples which folds must keep together."""
-    return idata["training"]["group"].values if "group" in idata["training"] else None
+    return idata["training"]["group"].to_numpy() if "group" in idata["training"] else None
 
 
 def schema_of(idata: xr.DataTree) -> Schema:
     training, settings = idata["training"], settings_of(idata)
     rule = None
     if "depth_reference" in training:
-        reference, unit = training["depth_reference"].values, training["depth_unit"].item()
+        reference, unit = training["depth_reference"].to_numpy(), training["depth_unit"].item()
         rule = DepthRule(settings.normalization, reference, unit)
     return Schema(
         columns=pd.Index(_names(idata, "training/column")),

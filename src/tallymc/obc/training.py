@@ -62,7 +62,7 @@ def train(
             table, groups, _FOLDS if cheap else _COSTLY_FOLDS, settings.rng("folds")
         )
         log_density = held_out(
-            table, folds, lambda *split: quick_log_density(*split, settings, rng)
+            table, folds, lambda rest, new: quick_log_density(rest, new, settings, rng)
         )
         idata["folds"] = folds_group(table, folds, log_density)
     return model, idata
