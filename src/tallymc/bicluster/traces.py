@@ -42,7 +42,9 @@ def fit_by_pymc(
     steps, sweeps = [], 1
     if PartitionStep.competence(structure.partition, False):
         steps = [PartitionStep([structure.partition], model=model)]
-        max_sweeps = max_sweeps or steps[0].problem.default_budget(draws) // 2
+        # Python runs between the sweeps here, and tests each change under a user's own prior.
+        slowdown = 2 if structure.is_ewens_pitman else 8
+        max_sweeps = max_sweeps or steps[0].problem.default_budget(draws) // slowdown
     tune = min(TUNE, max_sweeps // 2) if max_sweeps else TUNE
     draws = min(draws, max_sweeps - tune) if max_sweeps else draws
     initvals: list[Any] = [None if start is None else {structure.partition.name: start}]
