@@ -17,10 +17,10 @@ from .io.categories import read_partition as read_partition
 from .io.counts import read_counts as read_counts
 from .io.labels import read_labels as read_labels
 from .loading import load as load
-from .mp.distributions import InverseWishart as InverseWishart
-from .mp.poisson import MultivariatePoisson as MultivariatePoisson
+from .mp.dense.distributions import InverseWishart as InverseWishart
+from .mp.dense.poisson import MultivariatePoisson as MultivariatePoisson
+from .mp.dense.steps import PoissonGibbs as PoissonGibbs
+from .mp.dense.steps import PoissonMetropolis as PoissonMetropolis
 from .mp.priors import MPPrior as MPPrior
-from .mp.steps import PoissonGibbs as PoissonGibbs
-from .mp.steps import PoissonMetropolis as PoissonMetropolis
 from .obc.classifier import OptimalBayesianClassifier as OptimalBayesianClassifier
 from .report import write_report as write_report

@@ -14,11 +14,11 @@ from arviz_stats.base import array_stats
 from scipy.special import gammaln
 
 import tallymc as tm
-from tallymc.mp.calibration import calibrate
-from tallymc.mp.gibbs import gibbs
-from tallymc.mp.state import advance, dispersed_start
-from tallymc.mp.steps import offer_gibbs_step
-from tallymc.mp.structure import blocks_of, evaluate
+from tallymc.mp.dense.calibration import calibrate
+from tallymc.mp.dense.gibbs import gibbs
+from tallymc.mp.dense.state import advance, dispersed_start
+from tallymc.mp.dense.steps import offer_gibbs_step
+from tallymc.mp.dense.structure import blocks_of, evaluate
 from tallymc.obc.trace import data_of
 from tests.counts import paper, simulate
 

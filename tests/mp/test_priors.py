@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import tallymc as tm
-from tallymc.mp.calibration import calibrate
 from tallymc.mp.data import TrainingData
+from tallymc.mp.dense.calibration import calibrate
 from tests.counts import paper, simulate
 
 LABELS, GENES = np.array(["a", "b"]), np.array(["x", "y", "z"])

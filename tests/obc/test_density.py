@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import tallymc as tm
 from tallymc.mp.data import Samples
-from tallymc.obc.mixture import NORMAL_DOF, Components, LatentMixture
+from tallymc.obc.densities.mixture import NORMAL_DOF, Components, LatentMixture
 from tests.counts import paper, simulate
 
 

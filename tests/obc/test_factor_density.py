@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from tallymc.mp.data import Samples
-from tallymc.obc.factor_density import FactorDensity
+from tallymc.obc.densities.factor_density import FactorDensity
 
 
 def samples(counts):

@@ -52,7 +52,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     max_sweeps : the most sweeps that a chain may make. By default it depends on the table's size,
         and comes to about 40 CPU seconds a chain.
     threads : chains to run at once; by default one for each core. It does not change the result.
-    random_state : an integer, a Generator or None.
+    random_state : an integer, a `numpy.random.Generator`, or None for a fresh seed.
 
     Attributes
     ----------
@@ -80,7 +80,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         chains: int = 4,
         max_sweeps: int | None = None,
         threads: int | None = None,
-        random_state: int | np.random.Generator | None = None,
+        random_state: int | np.random.Generator | None = 0,
     ) -> None:
         self.missing = missing
         self.column_weight = column_weight
@@ -121,6 +121,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
 
             model = build_model(likelihood, self.discount, self.concentration, self.prior)
             idata = fit_by_pymc(model, self.discount, self.concentration, **run)
+        idata.attrs["notes"] = json.dumps(getattr(X, "attrs", {}).get("notes", []))
         return self._finish(idata, model, random_state=seed, start=start)
 
     @classmethod
@@ -149,7 +150,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
             estimator.statuses = estimator._posterior.likelihood.statuses
         return estimator
 
-    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the whole fit to one netCDF file, which `tallymc.load` reads."""
         check_is_fitted(self)
         write_fit(self.idata_, path, overwrite=overwrite)

@@ -89,8 +89,7 @@ def bicluster(
     outputs = [out / name for name in (results.FIT, CLUSTERS, SITES, ROWS, VALUES, results.REPORT)]
     results.check_outputs(outputs, [file], overwrite=overwrite)
     table = inputs.read_rows(file, context.params)
-    notes = table.attrs["notes"]
-    say_notes(notes)
+    say_notes(table.attrs["notes"])
 
     estimator = tm.BiClustering(
         missing=missing_rule,
@@ -112,8 +111,7 @@ def bicluster(
         if any(path.exists() for path in outputs):  # Half a run must not replace a whole one.
             out = Path(tempfile.mkdtemp(prefix="interrupted-", dir=out))
 
-    reading = json.dumps(inputs.given(context.params, READING))
-    estimator.idata_.attrs.update(notes=json.dumps(notes), reading=reading)
+    estimator.idata_.attrs["reading"] = json.dumps(inputs.given(context.params, READING))
     rows = estimator.row_table().reset_index()
     tables = {
         CLUSTERS: rows[["id", "cluster"]],

@@ -1,5 +1,6 @@
 """Saved fits: one netCDF file that holds the whole DataTree."""
 
+from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +20,9 @@ HDF5_START = b"\x89HDF\r\n\x1a\n"
 
 def stamp(idata: xr.DataTree, model: Literal["classifier", "biclustering"]) -> None:
     """Mark a DataTree as a tallymc fit of this model, in today's format."""
-    idata.attrs.update(model=model, format_version=FORMAT_VERSION)
+    idata.attrs.update(
+        model=model, format_version=FORMAT_VERSION, tallymc_version=version("tallymc")
+    )
 
 
 def write_fit(idata: xr.DataTree, path: FilePath, *, overwrite: bool = False) -> None:
@@ -59,10 +62,10 @@ def read_fit(path: FilePath) -> xr.DataTree:
 
 def _check_stamp(contents: h5py.File, path: FilePath) -> None:
     if "format_version" in contents.attrs and "model" in contents.attrs:
-        version = contents.attrs["format_version"].item()
-        if version > FORMAT_VERSION:
+        saved = contents.attrs["format_version"].item()
+        if saved > FORMAT_VERSION:
             raise InputError(
-                f"{path} was saved by a newer tallymc, in format {version}; this one reads up to "
+                f"{path} was saved by a newer tallymc, in format {saved}; this one reads up to "
                 f"format {FORMAT_VERSION}. Upgrade tallymc."
             )
         if contents.attrs["model"] in MODELS:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,44 +20,17 @@ from tallymc.mp.data import Samples, TrainingData
 from tallymc.mp.genes import choose_genes
 from tallymc.mp.priors import MPPrior
 from tallymc.obc import checks, correction, decision, effects, error, trace, training
-from tallymc.obc.likelihood import log_likelihood
-from tallymc.obc.novelty import Novelty
-from tallymc.obc.predictive import Predictive, predictive_of
 from tallymc.obc.rivals import refitted_error
 from tallymc.obc.rules import rule_of
 from tallymc.obc.settings import Settings, UnsavedPrior, from_json
 from tallymc.obc.tables import Schema, by_sample, samples_in_rows
+from tallymc.obc.views import Views
 from tallymc.progress import progress
 
 if TYPE_CHECKING:
     import pymc as pm
 
 _SAMPLES_PER_UPDATE = 500
-
-
-class _Views:
-    """What is derived from a trace on first use. It is not pickled, since it can be made again."""
-
-    def __init__(self, idata: xr.DataTree, model: pm.Model | None = None) -> None:
-        self.idata, self.model = idata, model
-
-    def __reduce__(self) -> tuple[type, tuple[xr.DataTree]]:
-        return type(self), (self.idata,)
-
-    @cached_property
-    def predictive(self) -> Predictive:
-        return predictive_of(self.idata)
-
-    @cached_property
-    def schema(self) -> Schema:
-        return trace.schema_of(self.idata)
-
-    @cached_property
-    def novelty(self) -> Novelty:
-        return Novelty(self.idata)
-
-    def rng(self, purpose: str) -> np.random.Generator:
-        return trace.settings_of(self.idata).rng(purpose)
 
 
 class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
@@ -157,8 +129,8 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         **settings : `genes`, if the model has only some of the table's; `normalization` or
             `depth_column`, to say where its depths came from; `class_prior`.
         """
-        from tallymc.mp.posterior import read_trace
-        from tallymc.obc.fitting import dense_trace
+        from tallymc.mp.dense.posterior import read_trace
+        from tallymc.obc.dense_training import dense_trace
 
         sizes = idata["posterior"].sizes
         settings = {"genes": "all", "draws": sizes["draw"], "chains": sizes["chain"], **settings}
@@ -184,7 +156,7 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         )
 
     def _adopt(self, idata: xr.DataTree, model: pm.Model | None) -> Self:
-        self._views = _Views(idata, model)
+        self._views = Views(idata, model)
         data, columns = trace.data_of(idata), self._views.schema.columns
         self.trace_ = idata
         self.classes_, self.genes_ = data.labels, data.genes.tolist()
@@ -202,16 +174,14 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     @property
-    def _fit(self) -> _Views:
+    def _fit(self) -> Views:
         check_is_fitted(self)
         return self._views
 
     @property
     def model_(self) -> pm.Model:
         """The PyMC model."""
-        if self._fit.model is None:
-            self._fit.model = training.model_of(self.trace_, self.prior)
-        return self._fit.model
+        return self._fit.model(self.prior)
 
     @property
     def prior_(self) -> MPPrior:
@@ -224,30 +194,7 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
     @property
     def idata_(self) -> xr.DataTree:
         """`trace_`, completed on first use with the groups for ArviZ's LOO, checks and plots."""
-        from tallymc.mp.label_dimension import free_label_dimension
-
-        fit = self._fit
-        free_label_dimension()
-        self._add_replicates()
-        if "log_likelihood" not in fit.idata:
-            fit.idata["log_likelihood"] = log_likelihood(fit.idata, fit.predictive)
-        if fit.model is not None or not isinstance(self.prior, UnsavedPrior):
-            self._add_log_prior()
-        return fit.idata
-
-    def _add_replicates(self) -> None:
-        fit = self._fit
-        if "posterior_predictive" not in fit.idata:
-            replicates = checks.replicate(fit.idata, fit.predictive, fit.rng("replicates"))
-            fit.idata["posterior_predictive"] = replicates
-
-    def _add_log_prior(self) -> None:
-        # The default prior keeps too few of its variables for their density to be found.
-        default = training.has_default_prior(trace.settings_of(self.trace_))
-        if "log_prior" not in self.trace_ and not default:
-            from tallymc.mp.posterior import log_prior
-
-            self.trace_["log_prior"] = log_prior(self.model_, self.trace_["posterior"].to_dataset())
+        return self._fit.for_arviz(self.prior)
 
     def convergence_report(self) -> str:
         """R-hat and effective sample size in words, with what to do if they are poor."""
@@ -341,11 +288,11 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         `observed`, `lower`, `upper` and the mid-`p_value`, by label and gene. A p-value near 0
         or 1 marks a misfit.
         """
-        self._add_replicates()
+        self._fit.add_replicates()
         return checks.check_fit(self.trace_, statistic, probability)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the whole fit, training counts included, to a netCDF file for `tallymc.load`."""
-        if callable(self.prior) and self._fit.model is not None:
-            self._add_log_prior()  # It cannot be computed later, without the prior's code.
+        if callable(self.prior):
+            self._fit.add_log_prior(self.prior)  # A loaded fit will lack the code for it.
         write_fit(self._fit.idata, path, overwrite=overwrite)

@@ -11,7 +11,7 @@ from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError
 from tallymc.mp.data import Samples
 from tallymc.obc.decision import class_probabilities
-from tallymc.obc.dense import MixtureDensities
+from tallymc.obc.densities.dense import MixtureDensities
 from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import class_prior_of, data_of, n_draws_of
 from tallymc.progress import progress

@@ -8,7 +8,7 @@ from tallymc.arrays import BoolArray, FloatArray
 from tallymc.errors import InputError
 from tallymc.mp.data import Samples, TrainingData
 from tallymc.mp.factor.learning import learn
-from tallymc.obc.factor_density import FactorDensity
+from tallymc.obc.densities.factor_density import FactorDensity
 from tallymc.obc.folds import assign_folds, held_out, on_genes
 from tallymc.obc.trace import data_of, groups_of, settings_of
 from tallymc.obc.training import genes_chosen

@@ -9,7 +9,7 @@ import xarray as xr
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError
 from tallymc.mp.data import Samples
-from tallymc.obc import dense, factor
+from tallymc.obc.densities import dense, factor
 
 
 class Predictive(Protocol):

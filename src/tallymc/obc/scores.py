@@ -16,7 +16,7 @@ from tallymc.errors import InputError, name_some
 from tallymc.mp.data import Samples, TrainingData
 from tallymc.obc import correction, trace, training
 from tallymc.obc.classifier import OptimalBayesianClassifier
-from tallymc.obc.fitting import fit_trace
+from tallymc.obc.dense_training import fit_trace
 from tallymc.obc.folds import ALWAYS_TRAINING, assign_folds, held_out, on_genes
 from tallymc.obc.predictive import predictive_of
 from tallymc.obc.settings import Settings, UnsavedPrior

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -63,9 +62,7 @@ def record_training(
         training["group"] = ("obs", groups)
     idata["training"] = training
     stamp(idata, "classifier")
-    idata.attrs.update(
-        settings=settings.to_json(), notes=json.dumps(notes), tallymc_version=version("tallymc")
-    )
+    idata.attrs.update(settings=settings.to_json(), notes=json.dumps(notes))
 
 
 def _names(idata: xr.DataTree, path: str) -> np.ndarray:

@@ -15,10 +15,10 @@ from tallymc.mp.factor.learning import AUTO_GENES, learn, screened
 from tallymc.mp.factor.sampling import sample_factor_model
 from tallymc.mp.genes import AUTO_DENSE_GENES, choose_genes
 from tallymc.mp.priors import MPPrior
-from tallymc.obc import dense, factor
 from tallymc.obc.correction import folds_group
 from tallymc.obc.decision import ClassPrior
-from tallymc.obc.factor_density import FactorDensity
+from tallymc.obc.densities import dense, factor
+from tallymc.obc.densities.factor_density import FactorDensity
 from tallymc.obc.folds import assign_folds, held_out, on_genes
 from tallymc.obc.predictive import predictive_of
 from tallymc.obc.settings import Settings
@@ -52,7 +52,7 @@ def train(
     if has_default_prior(settings):
         idata = _default_trace(table, settings, rng)
     else:
-        from tallymc.obc.fitting import fit_trace
+        from tallymc.obc.dense_training import fit_trace
 
         model, idata = fit_trace(table, settings, rng)
     # The default prior is learnt from the labels, even where the genes are not.
@@ -82,7 +82,7 @@ def quick_log_density(
     if has_default_prior(settings):
         data, prior, moments = learn(table, settings.genes)
         return FactorDensity.from_moments(prior, moments).log_density(on_genes(new, table, data))
-    from tallymc.obc.fitting import fit_trace
+    from tallymc.obc.dense_training import fit_trace
 
     _, idata = fit_trace(
         table, replace(settings, draws=min(settings.draws, _FOLD_DRAWS), chains=1), rng
@@ -115,7 +115,7 @@ def _default_trace(
 def model_of(idata: xr.DataTree, prior: object) -> pm.Model:
     """The model behind a trace. `prior` is the estimator's, and supplies a function's code."""
     from tallymc.mp.factor.model import build_factor_model
-    from tallymc.obc.fitting import rebuild_model
+    from tallymc.obc.dense_training import rebuild_model
 
     settings = settings_of(idata)
     if has_default_prior(settings):

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.mp.calibration import PAIRS, calibrate
 from tallymc.mp.data import Samples, TrainingData
-from tallymc.mp.gibbs import gibbs
+from tallymc.mp.dense.calibration import PAIRS, calibrate
+from tallymc.mp.dense.gibbs import gibbs
+from tallymc.mp.dense.state import Layout, advance, dispersed_start
 from tallymc.mp.priors import MPPrior
-from tallymc.mp.state import Layout, advance, dispersed_start
 from tallymc.obc.decision import ClassPrior, class_probabilities
-from tallymc.obc.dense import MixtureDensities, condense, integrate_covariance
+from tallymc.obc.densities.dense import MixtureDensities, condense, integrate_covariance
+from tallymc.obc.densities.mixture import Components
 from tallymc.obc.error import optimal_rule
-from tallymc.obc.mixture import Components
 from tallymc.obc.settings import one_of, positive
 from tallymc.studies.base import CountClassifier
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tallymc.mp.factor.learning import learn
 from tallymc.mp.factor.sampling import sample_factor_model
 from tallymc.mp.factor.screening import screen_genes
-from tallymc.obc.factor_density import FactorDensity
+from tallymc.obc.densities.factor_density import FactorDensity
 from tests.factor_tables import small_table, table_of
 
 

@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from tallymc.bicluster.kernels.arithmetic import below, kernel, pasted
 from tallymc.bicluster.kernels.layout import (
     BLOCK,
     NEW_A,
@@ -19,7 +18,8 @@ from tallymc.bicluster.kernels.layout import (
     Table,
     Target,
 )
-from tallymc.bicluster.kernels.transfer import accept, gain, has_room, propose
+from tallymc.bicluster.kernels.transfer import accept, below, gain, has_room, propose
+from tallymc.compiled import part, pasted
 
 # The r-th nearest cluster is proposed with weight 1 / r ** 2, and a new one with this.
 NEW_WEIGHT = 0.25
@@ -73,7 +73,7 @@ def block_move(
         accept(table, target, state, own, chosen, n_moving)
 
 
-@kernel
+@part
 def _weigh_by_nearness(table: Table, state: State, scratch: Scratch, own: int) -> None:
     """Weigh the open clusters by how near their means are to the block's, the block left out."""
     m, k = len(table.multiplicity), state.k[0]

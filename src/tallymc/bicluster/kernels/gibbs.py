@@ -10,9 +10,9 @@ import math
 import numpy as np
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.kernels.arithmetic import kernel, pasted
 from tallymc.bicluster.kernels.layout import FEWER, GIBBS, SAME, Plan, Scratch, State, Table, Target
 from tallymc.bicluster.kernels.transfer import accept, entries_of, has_room, must_halt, propose
+from tallymc.compiled import part, pasted
 
 
 @pasted
@@ -48,7 +48,7 @@ def gibbs_moves(
             known_cluster = -1
 
 
-@kernel
+@part
 def _draw_cluster(
     table: Table,
     target: Target,
@@ -92,7 +92,7 @@ def _draw_cluster(
     return chosen
 
 
-@kernel
+@part
 def _fill_bounds(table: Table, state: State, scratch: Scratch, row: int, level: int) -> None:
     """Write each column's factor as a line in the receiving cluster's rates, and bound it."""
     m, k = len(table.multiplicity), state.k[0]
@@ -128,7 +128,7 @@ def _fill_bounds(table: Table, state: State, scratch: Scratch, row: int, level: 
     scratch.cells[:] = 0
 
 
-@kernel
+@part
 def _fill_removal(target: Target, state: State, scratch: Scratch, slot: int, level: int) -> None:
     """The factors by which the cluster's evidence grows when it loses a minor or consensus cell."""
     m, size = state.scale.shape[2], float(state.size[slot])
@@ -154,7 +154,7 @@ def _fill_removal(target: Target, state: State, scratch: Scratch, slot: int, lev
                 if_consensus[j] /= mixture[j]
 
 
-@kernel
+@part
 def _fill_rate(target: Target, state: State, slot: int, level: int) -> None:
     m, size = state.scale.shape[2], float(state.size[slot])
     minor, missing, mixture = state.counts[slot, :m], state.counts[slot, m:], state.work[0]

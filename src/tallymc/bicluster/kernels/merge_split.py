@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from tallymc.bicluster.kernels.arithmetic import below, kernel, log, pasted
 from tallymc.bicluster.kernels.layout import (
     MERGE,
     REALLOCATE,
@@ -15,7 +14,8 @@ from tallymc.bicluster.kernels.layout import (
     Table,
     Target,
 )
-from tallymc.bicluster.kernels.transfer import accept, entries_of, gain, has_room, propose
+from tallymc.bicluster.kernels.transfer import accept, below, entries_of, gain, has_room, propose
+from tallymc.compiled import log, part, pasted
 
 # Of anchors in different clusters; the other pairs are reallocated.
 MERGE_SHARE = 0.75
@@ -73,7 +73,7 @@ def pair_move(
         accept(table, target, state, a, b, n_moving)
 
 
-@kernel
+@part
 def _allocate(
     table: Table,
     target: Target,

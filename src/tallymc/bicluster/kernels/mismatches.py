@@ -3,10 +3,10 @@
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.kernels.arithmetic import entry_point
+from tallymc.compiled import kernel
 
 
-@entry_point
+@kernel
 def mismatch_rates(rows: IntArray, others: IntArray, rates: FloatArray) -> None:
     """Fill (row, other) with the share of differing cells among those where neither has -1."""
     for i in range(len(rows)):

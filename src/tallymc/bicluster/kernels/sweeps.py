@@ -3,18 +3,18 @@
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.kernels.arithmetic import entry_point
 from tallymc.bicluster.kernels.blocks import block_move
 from tallymc.bicluster.kernels.gibbs import gibbs_moves
 from tallymc.bicluster.kernels.layout import SAME, Plan, Scratch, State, Table, Target
 from tallymc.bicluster.kernels.merge_split import pair_move
 from tallymc.bicluster.kernels.transfer import load, must_halt
+from tallymc.compiled import kernel
 
 # Free slots that each draw starts with, unless the rows could not fill them.
 MARGIN = 8
 
 
-@entry_point
+@kernel
 def run_sweeps(
     table: Table,
     target: Target,

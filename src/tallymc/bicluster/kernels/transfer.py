@@ -5,13 +5,27 @@ A move lists the rows in `state.moving`, calls `propose`, weighs it with `gain`,
 
 import math
 
+import numpy as np
+
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.kernels.arithmetic import copy, exp, inlined, kernel, log, pasted
 from tallymc.bicluster.kernels.layout import NEW_A, NEW_B, SAME, Plan, State, Table, Target
+from tallymc.compiled import exp, inlined, log, part, pasted
 
 PROPOSED = 3
 # With one cluster a default omega is zero. This floor keeps every mixture's logarithm finite.
 LEAST_OMEGA = 1e-100
+
+
+@part
+def copy(source: FloatArray, target: FloatArray) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
+
+
+@part
+def below(limit: int, rng: np.random.Generator) -> int:
+    """A uniform integer from 0 to limit - 1."""
+    return int(rng.random() * limit)
 
 
 @pasted
@@ -51,7 +65,7 @@ def must_halt(plan: Plan, state: State, stop: IntArray) -> bool:
     return stop[0] != 0 or (plan.until_change and state.changed[0])
 
 
-@kernel
+@part
 def propose(table: Table, state: State, a: int, b: int, n_moving: int) -> None:
     """Count clusters a and b as they would be if each moving row went to the other one."""
     source, destination = state.counts[NEW_A], state.counts[NEW_B]
@@ -69,7 +83,7 @@ def propose(table: Table, state: State, a: int, b: int, n_moving: int) -> None:
     state.size[NEW_A], state.size[NEW_B] = state.size[a] - net, state.size[b] + net
 
 
-@kernel
+@part
 def gain(table: Table, target: Target, state: State, a: int, b: int) -> float:
     """The proposal's exact change in the log target. b may be the empty slot."""
     k, size = state.k[0], state.size
@@ -87,7 +101,7 @@ def gain(table: Table, target: Target, state: State, a: int, b: int) -> float:
     return target.power * (log_prior + target.column_weight * log_likelihood)
 
 
-@kernel
+@part
 def accept(table: Table, target: Target, state: State, a: int, b: int, n_moving: int) -> None:
     """Make the proposal the current partition."""
     _describe(target, state, NEW_A)
@@ -113,7 +127,7 @@ def accept(table: Table, target: Target, state: State, a: int, b: int, n_moving:
         _sum_over_clusters(table, target, state)
 
 
-@kernel
+@part
 def _sum_over_clusters(table: Table, target: Target, state: State) -> None:
     """Rebuild all that depends on k."""
     k = state.k[0]
@@ -134,7 +148,7 @@ def _sum_over_clusters(table: Table, target: Target, state: State) -> None:
         state.log_likelihood[level] = _normalise(table, state, level)
 
 
-@kernel
+@part
 def _describe(target: Target, state: State, slot: int) -> None:
     """The slot's beta-binomial marginals, from its counts."""
     m, size = state.scale.shape[2], state.size[slot]
@@ -173,7 +187,7 @@ def _exchange(target: Target, state: State, level: int, a: int, b: int, total: F
             _add_cluster(target, state, level, slot, sign, total)
 
 
-@kernel
+@part
 def _add_cluster(
     target: Target, state: State, level: int, slot: int, sign: float, total: FloatArray
 ) -> None:
@@ -193,7 +207,7 @@ def _add_cluster(
                 out[j] += sign * log(mixture[j])
 
 
-@kernel
+@part
 def _normalise(table: Table, state: State, level: int) -> float:
     """Turn the level's log joint into status probabilities, and return its log likelihood."""
     m, top, total = len(table.multiplicity), state.work[0], state.work[1]
@@ -219,7 +233,7 @@ def _normalise(table: Table, state: State, level: int) -> float:
     return log_likelihood
 
 
-@kernel
+@part
 def _copy_slot(state: State, source: int, slot: int) -> None:
     state.size[slot] = state.size[source]
     copy(state.counts[source], state.counts[slot])

@@ -8,10 +8,10 @@ cling to their means, so further moves shift or stretch parameters and log rates
 import numpy as np
 
 from tallymc.arrays import FloatArray
+from tallymc.compiled import exp, kernel, log, part
 from tallymc.mp.factor.prior import BASELINE_SD
 from tallymc.mp.factor.state import State, Target, Work
 from tallymc.mp.latent import update_log_rates
-from tallymc.mp.numerics import exp, kernel, log, part
 
 
 @part

@@ -10,11 +10,11 @@ from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.tensor import TensorVariable
 
 from tallymc.errors import InputError
+from tallymc.mp.dense.steps import Point, offer_gibbs_step
 from tallymc.mp.factor.kernel import sweep
 from tallymc.mp.factor.learning import Learnt
 from tallymc.mp.factor.prior import BASELINE_SD
 from tallymc.mp.factor.state import State, Target, Work
-from tallymc.mp.steps import Point, offer_gibbs_step
 
 
 def build_factor_model(learnt: Learnt) -> pm.Model:

@@ -19,8 +19,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.basic import NormalRV
 
 from tallymc.errors import InputError, name_some
-from tallymc.mp.distributions import InverseWishartRV, LogRateRV
-from tallymc.mp.state import Layout, Moves, Target
+from tallymc.mp.dense.distributions import InverseWishartRV, LogRateRV
+from tallymc.mp.dense.state import Layout, Moves, Target
 
 # Compiling takes seconds; interpreting these small graphs takes microseconds.
 _INTERPRETED = Mode(linker="py", optimizer=None)

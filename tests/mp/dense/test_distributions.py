@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import tallymc as tm
-from tallymc.mp.structure import evaluate
+from tallymc.mp.dense.structure import evaluate
 
 SCALE = np.array([[2.0, 0.6, 0.1], [0.6, 1.0, -0.2], [0.1, -0.2, 0.5]])
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tallymc.arrays import FloatArray
-from tallymc.mp.numerics import cholesky, inverse_product, invert, part
-from tallymc.mp.state import State, Target, Work
+from tallymc.compiled import part
+from tallymc.mp.dense.linalg import cholesky, inverse_product, invert
+from tallymc.mp.dense.state import State, Target, Work
 
 
 @part

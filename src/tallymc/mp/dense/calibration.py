@@ -6,9 +6,9 @@ import pandas as pd
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError
 from tallymc.mp.data import TrainingData
-from tallymc.mp.gibbs import gibbs
+from tallymc.mp.dense.gibbs import gibbs
+from tallymc.mp.dense.state import Layout, advance, dispersed_start
 from tallymc.mp.priors import MPPrior
-from tallymc.mp.state import Layout, advance, dispersed_start
 
 PAIRS = 100
 # The paper's flat priors are improper for a gene without counts, so each pair gets these.

@@ -7,9 +7,9 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from tallymc.mp.counts import check_counts
-from tallymc.mp.distributions import LogRate
+from tallymc.mp.dense.distributions import LogRate
+from tallymc.mp.dense.steps import offer_gibbs_step
 from tallymc.mp.label_dimension import free_label_dimension
-from tallymc.mp.steps import offer_gibbs_step
 
 
 def MultivariatePoisson(

@@ -7,10 +7,10 @@ import xarray as xr
 from tallymc.errors import InputError, name_some
 from tallymc.mp.chains import Chain, Draws, by_draw, sample_until_agreed
 from tallymc.mp.data import TrainingData
-from tallymc.mp.posterior import Sampled, block_of, dims_of, read_trace, with_conditional
-from tallymc.mp.state import Sampler, Target, advance, dispersed_start
-from tallymc.mp.steps import PoissonGibbs, PoissonMetropolis, offer_gibbs_step
-from tallymc.mp.structure import Block, evaluate
+from tallymc.mp.dense.posterior import Sampled, block_of, dims_of, read_trace, with_conditional
+from tallymc.mp.dense.state import Sampler, Target, advance, dispersed_start
+from tallymc.mp.dense.steps import PoissonGibbs, PoissonMetropolis, offer_gibbs_step
+from tallymc.mp.dense.structure import Block, evaluate
 from tallymc.progress import progress
 
 _STEPS = {"gibbs": PoissonGibbs, "metropolis": PoissonMetropolis}

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tallymc.mp.conditionals import (
+from tallymc.compiled import exp, kernel, log, part
+from tallymc.mp.dense.conditionals import (
     cov_posterior,
     covariance_of,
     draw_precision,
@@ -10,9 +11,9 @@ from tallymc.mp.conditionals import (
     refresh_residual,
     store,
 )
+from tallymc.mp.dense.linalg import cholesky, solve_lower, solve_transposed
+from tallymc.mp.dense.state import Moves, State, Target, Work
 from tallymc.mp.latent import update_log_rates
-from tallymc.mp.numerics import cholesky, exp, kernel, log, part, solve_lower, solve_transposed
-from tallymc.mp.state import Moves, State, Target, Work
 
 # Above this mean count the data pin the log rates, and moving them with mu or cov gains nothing.
 _LOW_COUNT = 6.0

@@ -10,7 +10,7 @@ from tallymc.mp.counts import LARGEST_COUNT
 from tallymc.mp.data import Samples
 from tallymc.mp.factor.prior import FactorPrior
 from tallymc.mp.factor.variational import Moments
-from tallymc.obc.factor_density import FactorDensity
+from tallymc.obc.densities.factor_density import FactorDensity
 
 FAMILY = "factor"
 

@@ -10,10 +10,10 @@ from pytensor.tensor import TensorVariable
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
-from tallymc.mp.gibbs import gibbs
-from tallymc.mp.metropolis import metropolis
-from tallymc.mp.state import Moves, Sampler, State, advance, dispersed_start
-from tallymc.mp.structure import Block, blocks_of, evaluate, random_parents
+from tallymc.mp.dense.gibbs import gibbs
+from tallymc.mp.dense.metropolis import metropolis
+from tallymc.mp.dense.state import Moves, Sampler, State, advance, dispersed_start
+from tallymc.mp.dense.structure import Block, blocks_of, evaluate, random_parents
 
 type Point = dict[str, np.ndarray]
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tallymc.arrays import FloatArray
-from tallymc.mp.numerics import cholesky, exp, inverse_product, kernel, log, part
+from tallymc.compiled import exp, kernel, log, part
+from tallymc.mp.dense.linalg import cholesky, inverse_product
 
 
 class Blocks(NamedTuple):

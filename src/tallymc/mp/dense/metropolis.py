@@ -6,7 +6,8 @@ It is here for comparison: the Gibbs sampler reaches the same posterior many tim
 import numpy as np
 
 from tallymc.arrays import FloatArray
-from tallymc.mp.conditionals import (
+from tallymc.compiled import exp, kernel, log, part
+from tallymc.mp.dense.conditionals import (
     cov_posterior,
     covariance_of,
     draw_precision,
@@ -14,8 +15,8 @@ from tallymc.mp.conditionals import (
     refresh_residual,
     store,
 )
-from tallymc.mp.numerics import exp, invert, kernel, log, part
-from tallymc.mp.state import Moves, State, Target, Work
+from tallymc.mp.dense.linalg import invert
+from tallymc.mp.dense.state import Moves, State, Target, Work
 
 # The best step of a random walk, in standard deviations. No step size depends on the value that
 # it moves, so the walks on the log rates and on mu are symmetric.

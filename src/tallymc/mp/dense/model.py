@@ -8,8 +8,8 @@ import pymc as pm
 
 from tallymc.errors import InputError, name_some
 from tallymc.mp.data import TrainingData
-from tallymc.mp.distributions import InverseWishart
-from tallymc.mp.poisson import MultivariatePoisson
+from tallymc.mp.dense.distributions import InverseWishart
+from tallymc.mp.dense.poisson import MultivariatePoisson
 from tallymc.mp.priors import MPPrior
 
 type PriorFunction = Callable[[TrainingData], Any]

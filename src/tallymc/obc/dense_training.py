@@ -5,15 +5,15 @@ import pymc as pm
 import xarray as xr
 
 from tallymc.errors import InputError
-from tallymc.mp.calibration import calibrate
 from tallymc.mp.data import TrainingData
+from tallymc.mp.dense.calibration import calibrate
+from tallymc.mp.dense.model import build_model
+from tallymc.mp.dense.posterior import Sampled
+from tallymc.mp.dense.sampling import sample
 from tallymc.mp.genes import choose_genes
-from tallymc.mp.model import build_model
-from tallymc.mp.posterior import Sampled
 from tallymc.mp.priors import MPPrior
-from tallymc.mp.sampling import sample
 from tallymc.obc.decision import ClassPrior
-from tallymc.obc.dense import predictive_group
+from tallymc.obc.densities.dense import predictive_group
 from tallymc.obc.settings import Settings, from_json, to_json
 from tallymc.obc.trace import assemble, data_of
 

@@ -14,8 +14,8 @@ from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
 from tallymc.mp.chains import by_draw
 from tallymc.mp.data import TrainingData
+from tallymc.mp.dense.structure import Block, blocks_of, evaluate, on_draws, random_parents
 from tallymc.mp.diagnostics import Convergence, diagnose
-from tallymc.mp.structure import Block, blocks_of, evaluate, on_draws, random_parents
 
 _DIMS = {
     "mu": ("label", "gene"),

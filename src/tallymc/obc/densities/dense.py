@@ -9,7 +9,7 @@ import xarray as xr
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.mp.counts import LARGEST_COUNT
 from tallymc.mp.data import Samples
-from tallymc.obc.mixture import Components, LatentMixture
+from tallymc.obc.densities.mixture import Components, LatentMixture
 
 FAMILY = "dense"
 # With more genes a few draws dominate the average, and its noise exceeds the error of pooling them.

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tallymc.mp.gibbs import gibbs
-from tallymc.mp.metropolis import metropolis
-from tallymc.mp.state import Layout, State, advance, dispersed_start
+from tallymc.mp.dense.gibbs import gibbs
+from tallymc.mp.dense.metropolis import metropolis
+from tallymc.mp.dense.state import Layout, State, advance, dispersed_start
 from tests.counts import largest_z, paper, simulate
 
 KAPPA, NU, SCALE = 6.5, 0.8, np.array([[2.0, 0.9], [0.9, 1.5]])
