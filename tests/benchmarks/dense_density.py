@@ -23,7 +23,7 @@ def bridged(fit, counts, labels, sample):
     )
     new = Samples(sample.to_numpy(), np.ones(1), np.zeros((1, 0)))
     without, within = (
-        predictive_of(one.trace_).draw_log_density(new, 0)
+        predictive_of(one.trace_).draw_log_density(np.arange(4000), 0, new)
         for one in (fit, paper(chains=4).fit(*both))
     )
     return brentq(

@@ -8,14 +8,12 @@ import xarray as xr
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
+from tallymc.mp.chains import by_draw
 from tallymc.obc.predictive import Predictive
-from tallymc.obc.trace import data_of
+from tallymc.obc.trace import affordable_draws, data_of, spread_draws
 
 # Takes one class's (sample, gene) counts over depth; returns a number for each gene, or just one.
 type Statistic = Callable[[FloatArray], FloatArray | float]
-
-_MOST_REPLICATED_COUNTS = 20_000_000
-_FEWEST_REPLICATES = 100
 
 
 def _correlation(values: FloatArray) -> FloatArray:
@@ -46,24 +44,14 @@ def replicate(idata: xr.DataTree, predictive: Predictive, rng: np.random.Generat
     The log rates are drawn afresh; with a sample's own, any model would seem to fit. A large
     training set is replicated under an even spread of the draws.
     """
-    data, posterior = data_of(idata), idata["posterior"]
-    chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
-    affordable = max(_MOST_REPLICATED_COUNTS // data.counts.size, _FEWEST_REPLICATES)
-    kept = np.arange(0, length, -(-chains * length // affordable))
-    draws = (np.arange(chains)[:, None] * length + kept).ravel()
+    data = data_of(idata)
+    draws, coords = spread_draws(idata, affordable_draws(data))
     counts = np.empty((len(draws), *data.counts.shape), dtype=np.int64)
     for label in range(len(data.labels)):
         own = data.label_index == label
         counts[:, own] = predictive.simulate(draws, label, data.rows(own), rng)
-    return xr.Dataset(
-        {
-            "counts": (
-                ("chain", "draw", "obs", "gene"),
-                counts.reshape(chains, -1, *data.counts.shape),
-            )
-        },
-        {"chain": np.arange(chains), "draw": kept, "obs": data.samples, "gene": data.genes},
-    )
+    by_chain = counts.reshape(len(coords["chain"]), -1, *data.counts.shape)
+    return by_draw({"counts": by_chain}, {"counts": ("obs", "gene")}, data.coords | coords)
 
 
 def check_fit(idata: xr.DataTree, statistic: str | Statistic, probability: float) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import xarray as xr
 
 from tallymc.mp.chains import by_draw
 from tallymc.obc.predictive import Predictive
-from tallymc.obc.trace import data_of, n_draws_of
+from tallymc.obc.trace import affordable_draws, data_of, n_draws_of, spread_draws
 from tallymc.progress import progress
 
 
@@ -15,11 +15,14 @@ def log_likelihood(idata: xr.DataTree, predictive: Predictive) -> xr.Dataset:
     Given its own log rates a sample always fits, so PyMC's pointwise likelihood would not do.
     """
     data = data_of(idata)
-    values = np.empty((n_draws_of(idata), len(data)))
+    # Prior sensitivity needs every draw, and applies only to fits with a full covariance.
+    most = n_draws_of(idata) if "cov" in idata["posterior"] else affordable_draws(data)
+    draws, coords = spread_draws(idata, most)
+    values = np.empty((len(draws), len(data)))
     with progress("Computing the likelihood", len(data)) as advance:
         for label in range(len(data.labels)):
             own = data.label_index == label
-            values[:, own] = predictive.draw_log_density(data.rows(own), label)
+            values[:, own] = predictive.draw_log_density(draws, label, data.rows(own))
             advance(own.sum())
-    by_chain = values.reshape(idata["posterior"].sizes["chain"], -1, len(data))
-    return by_draw({"counts": by_chain}, {"counts": ("obs",)}, data.coords)
+    by_chain = values.reshape(len(coords["chain"]), -1, len(data))
+    return by_draw({"counts": by_chain}, {"counts": ("obs",)}, data.coords | coords)

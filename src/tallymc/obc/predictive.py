@@ -18,7 +18,7 @@ class Predictive(Protocol):
     def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
         """(sample, class) log p(x | y, training data). `rough` allows a quick approximation."""
 
-    def draw_log_density(self, samples: Samples, label: int) -> FloatArray:
+    def draw_log_density(self, draws: IntArray, label: int, samples: Samples) -> FloatArray:
         """(draw, sample) log p(x | one class's parameters), with the log rates integrated out."""
 
     def simulate(

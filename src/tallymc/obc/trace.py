@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tallymc.arrays import IntArray
 from tallymc.io.fits import stamp
 from tallymc.mp.covariates import Covariates
 from tallymc.mp.data import TrainingData
@@ -15,6 +16,8 @@ from tallymc.mp.diagnostics import Convergence
 from tallymc.obc.decision import ClassPrior
 from tallymc.obc.settings import Settings
 from tallymc.obc.tables import Schema
+
+_AFFORDABLE_CELLS, _FEWEST_DRAWS = 8_000_000, 100
 
 
 def assemble(
@@ -85,6 +88,18 @@ def class_prior_of(idata: xr.DataTree) -> ClassPrior:
 
 def n_draws_of(idata: xr.DataTree) -> int:
     return idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
+
+
+def spread_draws(idata: xr.DataTree, most: int) -> tuple[IntArray, dict[str, IntArray]]:
+    """About `most` evenly spaced draws: their numbers through the chains, and their coordinates."""
+    chains, length = idata["posterior"].sizes["chain"], idata["posterior"].sizes["draw"]
+    coords = {"chain": np.arange(chains), "draw": np.arange(0, length, -(-chains * length // most))}
+    return (coords["chain"][:, None] * length + coords["draw"]).ravel(), coords
+
+
+def affordable_draws(data: TrainingData) -> int:
+    """For work that is done on every training count under each draw."""
+    return max(_AFFORDABLE_CELLS // data.counts.size, _FEWEST_DRAWS)
 
 
 def data_of(idata: xr.DataTree, *, all_genes: bool = False) -> TrainingData:

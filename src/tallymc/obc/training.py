@@ -14,7 +14,6 @@ from tallymc.mp.data import Samples, TrainingData
 from tallymc.mp.factor.learning import AUTO_GENES, learn, screened
 from tallymc.mp.factor.sampling import sample_factor_model
 from tallymc.mp.genes import AUTO_DENSE_GENES, choose_genes
-from tallymc.mp.priors import MPPrior
 from tallymc.obc.correction import folds_group
 from tallymc.obc.decision import ClassPrior
 from tallymc.obc.densities import dense, factor
@@ -30,6 +29,8 @@ if TYPE_CHECKING:
 # Ten folds lose less of a small training set; five will do where a fit costs more.
 _FOLDS, _COSTLY_FOLDS, _MANY_SAMPLES = 10, 5, 60
 _FOLD_DRAWS = 250
+# A small study's class sizes are more often planned than sampled, so they count for less.
+_PSEUDO_COUNT = 5.0
 
 
 def has_default_prior(settings: Settings) -> bool:
@@ -93,7 +94,9 @@ def quick_log_density(
 def _default_trace(
     table: TrainingData, settings: Settings, rng: np.random.Generator
 ) -> xr.DataTree:
-    class_prior = ClassPrior.of(table, settings.class_prior, MPPrior().pseudo_counts(table.labels))
+    class_prior = ClassPrior.of(
+        table, settings.class_prior, np.full(len(table.labels), _PSEUDO_COUNT)
+    )
     learnt = learn(table, settings.genes)
     posterior, stats, verdict, moments = sample_factor_model(
         learnt, settings.sampler, settings.draws, settings.chains, rng

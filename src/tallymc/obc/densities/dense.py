@@ -97,8 +97,8 @@ class DensePredictive(MixtureDensities):
     def _draws(self) -> list[Components]:
         return [_normal_components(self._posterior, label) for label in range(len(self._mixtures))]
 
-    def draw_log_density(self, samples: Samples, label: int) -> FloatArray:
-        return LatentMixture(self._draws[label]).component_log_density(samples)
+    def draw_log_density(self, draws: IntArray, label: int, samples: Samples) -> FloatArray:
+        return LatentMixture(self._draws[label].take(draws)).component_log_density(samples)
 
     def simulate(
         self, draws: IntArray, label: int, like: Samples, rng: np.random.Generator

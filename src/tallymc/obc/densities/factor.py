@@ -57,8 +57,8 @@ class FactorPredictive:
     def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
         return self._density.log_density(samples)
 
-    def draw_log_density(self, samples: Samples, label: int) -> FloatArray:
-        draws, columns = np.arange(len(self._draws["sigma"])), []
+    def draw_log_density(self, draws: IntArray, label: int, samples: Samples) -> FloatArray:
+        columns = []
         for i in range(len(samples)):
             sample = samples.rows(slice(i, i + 1))
             if i == 0 or "effect" in self._draws:
