@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import tallymc
@@ -13,9 +13,9 @@ HEADER = "# API reference\n\nBuilt from the docstrings by `uv run python docs/bu
 
 def _signature(item: Any) -> str:
     # A PyMC distribution takes a name, and then the arguments of its `dist`.
-    is_distribution = inspect.isclass(item) and "dist" in vars(item)
+    is_distribution = inspect.isclass(item) and vars(item).keys() & {"dist", "__new__"} == {"dist"}
     parameters = inspect.signature(item.dist if is_distribution else item).parameters.values()
-    plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    plain = [p.replace(annotation=p.empty) for p in parameters if p.name not in ("self", "cls")]
     text = str(inspect.Signature(plain))
     return f"(name, {text[1:]}" if is_distribution else text
 
@@ -30,12 +30,12 @@ def _entry(name: str, item: Any, level: int) -> Iterator[str]:
     if block := "\n\n".join(filter(None, [has_arguments and name + _signature(item), details])):
         yield f"```text\n{block}\n```\n"
     if inspect.isclass(item) and "dist" not in vars(item):
-        for member, value in vars(item).items():
-            if member[0] != "_" and isinstance(value, property | classmethod | type(_entry)):
+        ours = [base for base in item.__mro__ if base.__module__.startswith("tallymc")]
+        members = {member: value for base in ours[::-1] for member, value in vars(base).items()}
+        for member, value in members.items():
+            if member[0] != "_" and isinstance(value, property | classmethod | FunctionType):
                 shown = value if isinstance(value, property) else getattr(item, member)
-                if (shown.fget if isinstance(shown, property) else shown).__module__.startswith(
-                    "tallymc"
-                ):
+                if inspect.getmodule(getattr(shown, "fget", shown)).__name__.startswith("tallymc"):
                     yield from _entry(f"{item.__name__}.{member}", shown, level + 1)
 
 

@@ -22,6 +22,12 @@ import numpy as np
 import tallymc as tm
 
 QUIET = {"chains": 2, "cores": 1, "quiet": True, "compute_convergence_checks": False}
+# A command reports on itself, since the peak memory that its parent is told includes the parent's.
+COMMAND = """
+import time, tallymc.cli
+assert not tallymc.cli.main()
+print("\\0", time.process_time(), "\\n", open("/proc/self/status").read())
+"""
 
 
 def empty_caches(folder):
@@ -148,18 +154,18 @@ def biclustering_operations(rng, scale, folder):
     yield "tallymc bicluster", ["bicluster", fasta, "--out", folder / "clusters"]
 
 
-def megabytes(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+def megabytes(field, status=None):
+    status = status or Path("/proc/self/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
 
 
 def measure(work, caches):
     """CPU seconds, megabytes (a command's peak, or a call's rise), and the result."""
     if not callable(work):
-        command = [sys.executable, "-m", "tallymc", *map(str, work), "--overwrite"]
-        process = subprocess.Popen(command, env=os.environ | caches, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, command
-        return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, None
+        command = [sys.executable, "-c", COMMAND, *map(str, work), "--overwrite"]
+        done = subprocess.run(command, env=os.environ | caches, capture_output=True, check=True)
+        seconds, status = done.stdout.decode().rpartition("\0")[2].split("\n", 1)
+        return float(seconds), megabytes("VmHWM", status), None
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before, start = megabytes("VmRSS"), time.process_time()
     result = work()

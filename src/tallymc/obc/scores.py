@@ -68,7 +68,7 @@ def leave_one_out(fit: OptimalBayesianClassifier) -> ELPDData:
         warnings.filterwarnings("ignore", "Estimated shape parameter")
         loo = az.loo(fit.idata_, pointwise=True)
     table = trace.data_of(fit.trace_, all_genes=True)
-    settings = replace(_settings(fit), genes=fit.genes_)
+    settings = replace(_settings(fit), genes=fit.genes_, chains=1)
     if settings.prior == "calibrated":
         settings = replace(settings, prior=fit.prior_)
     # Rows that cannot be fitted again keep their k, and so ArviZ's warning in the table.
