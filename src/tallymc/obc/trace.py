@@ -90,7 +90,7 @@ def n_draws_of(idata: xr.DataTree) -> int:
     return idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
 
 
-def spread_draws(idata: xr.DataTree, most: int) -> tuple[IntArray, dict[str, IntArray]]:
+def spread_draws(idata: xr.DataTree, most: int) -> tuple[IntArray, dict[str, np.ndarray]]:
     """About `most` evenly spaced draws: their numbers through the chains, and their coordinates."""
     chains, length = idata["posterior"].sizes["chain"], idata["posterior"].sizes["draw"]
     coords = {"chain": np.arange(chains), "draw": np.arange(0, length, -(-chains * length // most))}
