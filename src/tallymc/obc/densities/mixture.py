@@ -107,7 +107,7 @@ class LatentMixture:
     def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
         """(sample,) log densities; `rough` gives Laplace's approximation, several times faster."""
         # Points cost little on the fewest genes, so those get enough to rival quadrature.
-        least_points = 0 if rough else 128 if self.genes > 3 else 1024
+        least_points = 0 if rough else 256 if self.genes > 3 else 1024
         out = np.empty(len(samples))
         integrate(
             *samples.floats(),
