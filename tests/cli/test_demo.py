@@ -26,7 +26,7 @@ def run(*line, **options):
 def install(source, target):
     """Install tallymc alone. Its dependencies are those of the tests, so no network is needed."""
     line = ["--offline", "--no-deps", "--python", sys.executable, "--target", target, source]
-    run("uv", "pip", "install", *line)
+    run("uv", "pip", "install", "--no-compile-bytecode", *line)
 
 
 def make_read_only(folder):
