@@ -16,7 +16,6 @@ from tallymc.errors import InputError, name_some
 from tallymc.mp.data import Samples, TrainingData
 from tallymc.obc import correction, trace, training
 from tallymc.obc.classifier import OptimalBayesianClassifier
-from tallymc.obc.dense_training import fit_trace
 from tallymc.obc.folds import ALWAYS_TRAINING, assign_folds, held_out, on_genes
 from tallymc.obc.predictive import predictive_of
 from tallymc.obc.settings import Settings, UnsavedPrior
@@ -52,13 +51,7 @@ def _require_same(fits: dict[str, OptimalBayesianClassifier], part: Any, what: s
 def _left_out_density(table: TrainingData, row: int, settings: Settings) -> float:
     rest, rng = table.with_samples(np.arange(len(table)) != row), settings.rng(f"without {row}")
     sample = table.rows(slice(row, row + 1))
-    if training.has_default_prior(settings):
-        log_density = training.quick_log_density(rest, sample, settings, rng)
-    else:
-        _, idata = fit_trace(rest, settings, rng)
-        log_density = predictive_of(idata).log_density(
-            on_genes(sample, table, trace.data_of(idata))
-        )
+    log_density = training.quick_log_density(rest, sample, settings, rng, settings.draws)
     return float(log_density[0, table.label_index[row]])
 
 
@@ -68,7 +61,7 @@ def leave_one_out(fit: OptimalBayesianClassifier) -> ELPDData:
         warnings.filterwarnings("ignore", "Estimated shape parameter")
         loo = az.loo(fit.idata_, pointwise=True)
     table = trace.data_of(fit.trace_, all_genes=True)
-    settings = replace(_settings(fit), genes=fit.genes_, chains=1)
+    settings = replace(_settings(fit), genes=fit.genes_)
     if settings.prior == "calibrated":
         settings = replace(settings, prior=fit.prior_)
     # Rows that cannot be fitted again keep their k, and so ArviZ's warning in the table.

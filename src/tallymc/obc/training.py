@@ -77,7 +77,11 @@ def genes_chosen(table: TrainingData, settings: Settings) -> TrainingData:
 
 
 def quick_log_density(
-    table: TrainingData, new: Samples, settings: Settings, rng: np.random.Generator
+    table: TrainingData,
+    new: Samples,
+    settings: Settings,
+    rng: np.random.Generator,
+    most_draws: int = _FOLD_DRAWS,
 ) -> FloatArray:
     """(sample, class) log densities of samples on all the table's genes, from a cheap fit to it."""
     if has_default_prior(settings):
@@ -86,7 +90,7 @@ def quick_log_density(
     from tallymc.obc.dense_training import fit_trace
 
     _, idata = fit_trace(
-        table, replace(settings, draws=min(settings.draws, _FOLD_DRAWS), chains=1), rng
+        table, replace(settings, draws=min(settings.draws, most_draws), chains=1), rng
     )
     return predictive_of(idata).log_density(on_genes(new, table, data_of(idata)))
 
