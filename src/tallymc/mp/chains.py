@@ -9,6 +9,7 @@ import xarray as xr
 
 from tallymc.mp.diagnostics import STRICT, Convergence, Limits, diagnose
 from tallymc.progress import progress
+from tallymc.sampling import by_draw
 
 type Draws = dict[str, np.ndarray]
 # Advances a chain by (draws, sweeps for each) and returns arrays whose first axis is the draw.
@@ -67,15 +68,3 @@ def sample_until_agreed(
         if verdict.converged or too_few or not np.isfinite(verdict.rhat):
             break
     return posterior, stored, verdict
-
-
-def by_draw(
-    arrays: Draws, dims: Mapping[str, tuple[str, ...]], coords: Mapping[str, np.ndarray]
-) -> xr.Dataset:
-    """Label (chain, draw, ...) arrays for ArviZ. One that is not in `dims` is a number a draw."""
-    dataset = xr.Dataset(
-        {name: (("chain", "draw", *dims.get(name, ())), array) for name, array in arrays.items()}
-    )
-    return dataset.assign_coords(
-        {str(dim): coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
-    )

@@ -8,9 +8,9 @@ import xarray as xr
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
-from tallymc.mp.chains import by_draw
 from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import affordable_draws, data_of, spread_draws
+from tallymc.sampling import by_draw
 
 # Takes one class's (sample, gene) counts over depth; returns a number for each gene, or just one.
 type Statistic = Callable[[FloatArray], FloatArray | float]

@@ -3,10 +3,10 @@
 import numpy as np
 import xarray as xr
 
-from tallymc.mp.chains import by_draw
 from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import affordable_draws, data_of, n_draws_of, spread_draws
 from tallymc.progress import progress
+from tallymc.sampling import by_draw
 
 
 def log_likelihood(idata: xr.DataTree, predictive: Predictive) -> xr.Dataset:

@@ -12,6 +12,7 @@ import pandas as pd
 from tallymc.errors import InputError, name_some
 from tallymc.mp.depth import NORMALIZATIONS
 from tallymc.mp.priors import MPPrior
+from tallymc.sampling import settled_seed, whole_number
 
 PRIORS = ("auto", "paper", "calibrated")
 SAMPLERS = ("auto", "gibbs", "nuts", "nutpie", "metropolis")
@@ -53,12 +54,9 @@ class Settings:
         if not (callable(settings.prior) or isinstance(settings.prior, MPPrior)):
             one_of("prior", settings.prior, PRIORS, ", an MPPrior or a function")
         check_genes(settings.genes)
-        positive("draws", settings.draws)
-        positive("chains", settings.chains)
-        if isinstance(settings.random_state, Integral):
-            return settings
-        seed = np.random.default_rng(settings.random_state).integers(2**32)
-        return replace(settings, random_state=int(seed))
+        whole_number("draws", settings.draws)
+        whole_number("chains", settings.chains)
+        return replace(settings, random_state=settled_seed(settings.random_state))
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that no result depends on what ran before it."""
@@ -74,7 +72,7 @@ class Settings:
 
 def check_genes(genes: Any) -> None:
     if isinstance(genes, Integral):
-        positive("genes", genes)
+        whole_number("genes", genes)
     elif np.ndim(genes) == 0:
         one_of("genes", genes, ("auto", "all"), ", a number or a list of names")
 
@@ -82,11 +80,6 @@ def check_genes(genes: Any) -> None:
 def one_of(name: str, value: Any, allowed: tuple[str, ...], others: str = "") -> None:
     if not isinstance(value, str) or value not in allowed:
         raise InputError(f"{name} must be one of {name_some(allowed, 9)}{others}, not {value!r}.")
-
-
-def positive(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number from 1, not {value!r}.")
 
 
 def to_json(values: Mapping[str, Any]) -> str:

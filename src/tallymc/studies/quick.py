@@ -14,7 +14,8 @@ from tallymc.obc.decision import ClassPrior, class_probabilities
 from tallymc.obc.densities.dense import MixtureDensities, condense, integrate_covariance
 from tallymc.obc.densities.mixture import Components
 from tallymc.obc.error import optimal_rule
-from tallymc.obc.settings import one_of, positive
+from tallymc.obc.settings import one_of
+from tallymc.sampling import whole_number
 from tallymc.studies.base import CountClassifier
 
 _TUNE = 50
@@ -63,8 +64,8 @@ class QuickOBC(CountClassifier):
         return MPPrior() if self.prior == "paper" else calibrate(table, genes, rng, self.pairs)
 
     def _learn(self, data: TrainingData, table: TrainingData) -> None:
-        positive("draws", self.draws)
-        positive("pairs", self.pairs)
+        whole_number("draws", self.draws)
+        whole_number("pairs", self.pairs)
         rng = np.random.default_rng(self.random_state)
         self.prior_ = self._settle_prior(table, data.genes, rng)
         pseudo_counts = self.prior_.pseudo_counts(data.labels)

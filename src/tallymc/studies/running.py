@@ -13,8 +13,8 @@ from sklearn.base import clone
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError
-from tallymc.obc.settings import positive
 from tallymc.progress import progress
+from tallymc.sampling import whole_number
 from tallymc.studies.checkpoint import Checkpoint, fingerprint, open_checkpoint
 from tallymc.studies.results import Study
 from tallymc.studies.splits import Split
@@ -47,7 +47,7 @@ def conditions_of(
     if empty := [name for name in values if not values[name]]:
         raise InputError(f"{empty[0]} has no values.")
     for size in values["n_train"]:
-        positive("n_train", size)
+        whole_number("n_train", size)
     return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
 
 
@@ -81,7 +81,7 @@ def run_study(
     checkpoint: str | PathLike[str] | None,
 ) -> Study:
     """Try each classifier on each repeat of each condition that the checkpoint lacks."""
-    positive("repeats", repeats)
+    whole_number("repeats", repeats)
     if not isinstance(classifiers, Mapping) or not classifiers:
         raise InputError('classifiers must be a dictionary by name, such as {"LDA": LDA()}.')
     rng = np.random.default_rng(random_state)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError
-from tallymc.obc.settings import positive
+from tallymc.sampling import whole_number
 from tallymc.studies.problems import Problem, Seed
 from tallymc.studies.results import Study
 from tallymc.studies.running import conditions_of, run_study
@@ -65,7 +65,7 @@ def simulation_study(
     sweep : keywords of `generator` and the values to try, such as {"mean_gap": [0, 0.5, 1]}.
     """
     conditions = conditions_of(n_train, sweep)
-    positive("n_test", n_test)
+    whole_number("n_test", n_test)
     if odd := [size for size in (*np.atleast_1d(n_train), n_test) if size % 2]:
         raise InputError(f"n_train and n_test count two equal classes, so {odd[0]} cannot be.")
     return run_study(

@@ -14,7 +14,7 @@ from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError
 from tallymc.mp.data import TrainingData
 from tallymc.obc.classifier import OptimalBayesianClassifier
-from tallymc.obc.settings import positive
+from tallymc.sampling import whole_number
 from tallymc.studies.base import CountClassifier
 from tallymc.studies.quick import QuickOBC
 
@@ -110,7 +110,7 @@ def draw_genes(available: int, number: int | None, rng: np.random.Generator) -> 
     """Positions of `number` genes at random; with None, of all."""
     if number is None:
         return np.arange(available)
-    positive("random_genes", number)
+    whole_number("random_genes", number)
     if number > available:
         raise InputError(f"random_genes is {number}, but there are {available} genes to draw from.")
     return rng.choice(available, number, replace=False)

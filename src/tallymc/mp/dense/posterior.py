@@ -12,10 +12,10 @@ from pytensor.tensor.random.basic import LogNormalRV, NormalRV
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
-from tallymc.mp.chains import by_draw
 from tallymc.mp.data import TrainingData
 from tallymc.mp.dense.structure import Block, blocks_of, evaluate, on_draws, random_parents
 from tallymc.mp.diagnostics import Convergence, diagnose
+from tallymc.sampling import by_draw
 
 _DIMS = {
     "mu": ("label", "gene"),
@@ -166,6 +166,4 @@ def log_prior(model: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
         for rv in model.free_RVs
         if rv.name in posterior
     }
-    return by_draw(
-        dict(zip(terms, on_draws(model, posterior, list(terms.values())), strict=True)), {}, {}
-    )
+    return by_draw(dict(zip(terms, on_draws(model, posterior, list(terms.values())), strict=True)))

@@ -5,13 +5,14 @@ import pymc as pm
 import xarray as xr
 
 from tallymc.errors import InputError, name_some
-from tallymc.mp.chains import Chain, Draws, by_draw, sample_until_agreed
+from tallymc.mp.chains import Chain, Draws, sample_until_agreed
 from tallymc.mp.data import TrainingData
 from tallymc.mp.dense.posterior import Sampled, block_of, dims_of, read_trace, with_conditional
 from tallymc.mp.dense.state import Sampler, Target, advance, dispersed_start
 from tallymc.mp.dense.steps import PoissonGibbs, PoissonMetropolis, offer_gibbs_step
 from tallymc.mp.dense.structure import Block, evaluate
 from tallymc.progress import progress
+from tallymc.sampling import by_draw
 
 _STEPS = {"gibbs": PoissonGibbs, "metropolis": PoissonMetropolis}
 _SWEEPS = {"gibbs": 2, "metropolis": PoissonMetropolis.default_sweeps}
@@ -70,7 +71,7 @@ def _drive_kernel(
         cells=data.counts.size,
     )
     scatter = others.pop("scatter")
-    sampled = Sampled(posterior, by_draw(others, {}, {}), verdict)
+    sampled = Sampled(posterior, by_draw(others), verdict)
     return with_conditional(sampled, block, target.kappa, target.scale, scatter)
 
 

@@ -7,13 +7,14 @@ import xarray as xr
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError
-from tallymc.mp.chains import Draws, by_draw, sample_until_agreed
+from tallymc.mp.chains import Draws, sample_until_agreed
 from tallymc.mp.diagnostics import STRICT, Convergence, Limits, diagnose
 from tallymc.mp.factor.kernel import sweep
 from tallymc.mp.factor.learning import Learnt
 from tallymc.mp.factor.prior import FactorPrior
 from tallymc.mp.factor.state import State, Target, Work
 from tallymc.mp.factor.variational import Moments
+from tallymc.sampling import by_draw
 
 # Up to here each draw's covariance is written out in full, as for any other prior.
 MOST_FULL_COVARIANCE_GENES = 12
@@ -70,7 +71,7 @@ def sample_factor_model(
         limits=limits,
     )
     moments = _moments(*map(np.concatenate, zip(*(run.averages() for run in runs), strict=True)))
-    return FactorSample(posterior, by_draw(others, {}, {}), verdict, moments)
+    return FactorSample(posterior, by_draw(others), verdict, moments)
 
 
 def _moments(coefficients: FloatArray, squares: FloatArray, precision: FloatArray) -> Moments:
