@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.utils import ELPDData, ELPDDataLOO
 
-from tallymc.bicluster import scoring
 from tallymc.bicluster.estimator import BiClustering
+from tallymc.bicluster.posterior import scoring
 from tallymc.errors import InputError, name_some
 from tallymc.obc.classifier import OptimalBayesianClassifier
 from tallymc.obc.scores import count_scores, label_scores

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import tallymc as tm
-from tallymc.bicluster.partitions import match_clusters
+from tallymc.bicluster.model.partitions import match_clusters
 
 DESIGNS = {"4 markers at 0.85": (4, 0.85), "2 markers at 0.93": (2, 0.93)}
 REPEATS = 5

@@ -14,9 +14,9 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 import tallymc as tm
-from tallymc.bicluster import sampling
-from tallymc.bicluster.diagnostics import diagnose
-from tallymc.bicluster.statuses import Property, Status, default_statuses
+from tallymc.bicluster.model.statuses import Property, Status, default_statuses
+from tallymc.bicluster.posterior.diagnostics import diagnose
+from tallymc.bicluster.sampler import running
 from tests.bicluster import exact
 
 
@@ -76,9 +76,9 @@ def test_stuck_chains_are_pooled_and_their_rows_named(planted, monkeypatch):
         partitions = np.tile(planted.labels.to_numpy(np.int8), (4, 100, 1))
         partitions[3, :, :10] = (partitions[3, :, :10] + 1) % 3
         tallies = np.zeros((4, 100, 5, 2), int)
-        return sampling.Run(partitions, np.zeros((4, 100)), tallies, 100, "budget")
+        return running.Run(partitions, np.zeros((4, 100)), tallies, 100, "budget")
 
-    monkeypatch.setattr("tallymc.bicluster.fitting.sample", stuck)
+    monkeypatch.setattr("tallymc.bicluster.sampler.fitting.sample", stuck)
     with pytest.warns(tm.ConvergenceWarning, match="co-clustering.*'sequence1'.*5 more"):
         rows = tm.BiClustering(random_state=0).fit(planted.table).row_table()
     assert rows["in_doubt"].tolist() == [True] * 10 + [False] * 80
@@ -96,7 +96,7 @@ def test_a_constant_k_is_neither_fault_nor_proof():
 
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
 def test_ctrl_c_keeps_the_draws_so_far(planted, planted_fit, monkeypatch):
-    warm_up, pressed = sampling._Chains.warm_up, []
+    warm_up, pressed = running._Chains.warm_up, []
 
     def press():
         pressed.append(time.monotonic())
@@ -106,7 +106,7 @@ def test_ctrl_c_keeps_the_draws_so_far(planted, planted_fit, monkeypatch):
         warm_up(chains, draws)
         threading.Timer(0.2, press).start()
 
-    monkeypatch.setattr(sampling._Chains, "warm_up", warm_up_and_press)
+    monkeypatch.setattr(running._Chains, "warm_up", warm_up_and_press)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.warns(tm.ConvergenceWarning, match="interrupted"):
         fit = tm.BiClustering(draws=10**6, max_sweeps=10**7, random_state=0).fit(planted.table)

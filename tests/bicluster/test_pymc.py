@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import tallymc as tm
-from tallymc.bicluster.step import PartitionStep
+from tallymc.bicluster.with_pymc.step import PartitionStep
 from tests.bicluster import exact
 
 TABLE = exact.VARIED[:5]

@@ -6,9 +6,9 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import tallymc as tm
-from tallymc.bicluster.scoring import pointwise_score, same_data
+from tallymc.bicluster.model.statuses import default_statuses
+from tallymc.bicluster.posterior.scoring import pointwise_score, same_data
 from tallymc.bicluster.simulate import planted_clusters
-from tallymc.bicluster.statuses import default_statuses
 from tests.bicluster import exact
 
 PARTITIONS = exact.all_partitions(6)

@@ -15,13 +15,13 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.encoding import encode
-from tallymc.bicluster.fitting import fit_by_kernels
-from tallymc.bicluster.likelihood import Likelihood, MissingRule, NoiseRule
-from tallymc.bicluster.partitions import as_partition, check_ewens_pitman, ewens_pitman
-from tallymc.bicluster.posterior import Posterior, as_json, mean_hyperparameters
+from tallymc.bicluster.model.encoding import encode
+from tallymc.bicluster.model.likelihood import Likelihood, MissingRule, NoiseRule
+from tallymc.bicluster.model.partitions import as_partition, check_ewens_pitman, ewens_pitman
+from tallymc.bicluster.model.statuses import Status, default_statuses
+from tallymc.bicluster.posterior.trace import Posterior, as_json, mean_hyperparameters
 from tallymc.bicluster.results import Results
-from tallymc.bicluster.statuses import Status, default_statuses
+from tallymc.bicluster.sampler.fitting import fit_by_kernels
 from tallymc.errors import ConvergenceWarning, InputError
 from tallymc.io.fits import write_fit
 
@@ -116,8 +116,8 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
                 likelihood, self.discount, self.concentration, threads=threads, **run
             )
         else:
-            from tallymc.bicluster.model import build_model
-            from tallymc.bicluster.traces import fit_by_pymc
+            from tallymc.bicluster.with_pymc.fitting import fit_by_pymc
+            from tallymc.bicluster.with_pymc.model import build_model
 
             model = build_model(likelihood, self.discount, self.concentration, self.prior)
             idata = fit_by_pymc(model, self.discount, self.concentration, **run)
@@ -132,7 +132,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         """
         import pymc as pm
 
-        from tallymc.bicluster.traces import adopt_trace
+        from tallymc.bicluster.with_pymc.fitting import adopt_trace
 
         model, estimator = pm.modelcontext(model), cls()
         idata = adopt_trace(idata, model, estimator.discount, estimator.concentration)
@@ -164,7 +164,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
                     f"This fit's prior was {settings['prior']}, and a saved fit holds no code. "
                     "Give the function again with set_params(prior=...)."
                 )
-            from tallymc.bicluster.model import build_model
+            from tallymc.bicluster.with_pymc.model import build_model
 
             prior = self.prior if settings["prior"] else None
             self._model = build_model(
@@ -181,7 +181,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         labels = as_partition(labels, likelihood.encoding.rows)
         gamma, discount, concentration = mean_hyperparameters(self.idata_, likelihood)
         if self.idata_["hyperparameters"].attrs.get("partition_prior") == "custom":
-            from tallymc.bicluster.traces import log_prior_at_means
+            from tallymc.bicluster.with_pymc.fitting import log_prior_at_means
 
             log_prior = log_prior_at_means(self.model_, self.idata_, labels)
         else:

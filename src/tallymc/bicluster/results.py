@@ -8,12 +8,12 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster import summaries
-from tallymc.bicluster.coclustering import Loss, coclustering, least_loss
-from tallymc.bicluster.encoding import MISSING, Encoding
 from tallymc.bicluster.kernels.layout import MOVES
-from tallymc.bicluster.posterior import Posterior
-from tallymc.bicluster.prediction import cluster_probabilities
+from tallymc.bicluster.model.encoding import MISSING, Encoding
+from tallymc.bicluster.posterior import summaries
+from tallymc.bicluster.posterior.coclustering import Loss, coclustering, least_loss
+from tallymc.bicluster.posterior.prediction import cluster_probabilities
+from tallymc.bicluster.posterior.trace import Posterior
 from tallymc.errors import InputError, name_some
 
 MOST_COCLUSTERED_ROWS = 30_000

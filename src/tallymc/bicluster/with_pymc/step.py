@@ -9,7 +9,6 @@ from pymc.step_methods import BlockedStep
 from pymc.step_methods.compound import Competence
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.chain import Chain
 from tallymc.bicluster.kernels.layout import (
     BLOCK,
     GIBBS,
@@ -19,10 +18,11 @@ from tallymc.bicluster.kernels.layout import (
     SPLIT,
     STAT_NAMES,
 )
-from tallymc.bicluster.partitions import PartitionPrior, ewens_pitman, in_order_of_appearance
-from tallymc.bicluster.problem import STARTING_COUNTS, prepare
-from tallymc.bicluster.random_variables import EwensPitmanRV
-from tallymc.bicluster.structure import find_structure
+from tallymc.bicluster.model.partitions import PartitionPrior, ewens_pitman, in_order_of_appearance
+from tallymc.bicluster.sampler.chain import Chain
+from tallymc.bicluster.sampler.problem import STARTING_COUNTS, prepare
+from tallymc.bicluster.with_pymc.random_variables import EwensPitmanRV
+from tallymc.bicluster.with_pymc.structure import find_structure
 from tallymc.errors import InputError
 
 type Point = dict[str, Any]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.chain import Chain
 from tallymc.bicluster.kernels.layout import Plan, Target
-from tallymc.bicluster.likelihood import Likelihood
-from tallymc.bicluster.packing import Packed, pack
-from tallymc.bicluster.partitions import PartitionPrior
-from tallymc.bicluster.plans import plan_sweep
-from tallymc.bicluster.trees import Tree, grow_trees
+from tallymc.bicluster.model.likelihood import Likelihood
+from tallymc.bicluster.model.partitions import PartitionPrior
+from tallymc.bicluster.sampler.chain import Chain
+from tallymc.bicluster.sampler.packing import Packed, pack
+from tallymc.bicluster.sampler.plans import plan_sweep
+from tallymc.bicluster.sampler.trees import Tree, grow_trees
 
 # Numbers of clusters that the chains start from, in turn: too few, too many, and in between.
 STARTING_COUNTS = (8, 50, 1, 20)

@@ -5,12 +5,12 @@ import xarray as xr
 
 from tallymc.arrays import IntArray
 from tallymc.bicluster.kernels.layout import STAT_NAMES
-from tallymc.bicluster.likelihood import Likelihood
-from tallymc.bicluster.partitions import ewens_pitman, in_order_of_appearance
-from tallymc.bicluster.problem import prepare
-from tallymc.bicluster.sampling import sample
-from tallymc.bicluster.search import polish, search
-from tallymc.bicluster.verdict import conclude
+from tallymc.bicluster.model.likelihood import Likelihood
+from tallymc.bicluster.model.partitions import ewens_pitman, in_order_of_appearance
+from tallymc.bicluster.posterior.verdict import conclude
+from tallymc.bicluster.sampler.problem import prepare
+from tallymc.bicluster.sampler.running import sample
+from tallymc.bicluster.sampler.search import polish, search
 from tallymc.errors import InputError
 
 

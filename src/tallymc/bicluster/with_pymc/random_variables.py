@@ -11,9 +11,13 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.likelihood import Counts, Likelihood, normalise
-from tallymc.bicluster.partitions import check_ewens_pitman, in_order_of_appearance, opening_weight
-from tallymc.bicluster.summaries import draw_category
+from tallymc.bicluster.model.likelihood import Counts, Likelihood, normalise
+from tallymc.bicluster.model.partitions import (
+    check_ewens_pitman,
+    in_order_of_appearance,
+    opening_weight,
+)
+from tallymc.bicluster.posterior.summaries import draw_category
 
 # These draws are NumPy code by design, which PyTensor would point out at every compilation.
 warnings.filterwarnings(

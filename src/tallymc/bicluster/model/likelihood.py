@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import gammaln
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
-from tallymc.bicluster.encoding import MISSING, Encoding, batches
-from tallymc.bicluster.statuses import NOISE, STRENGTH, Property, Status, default_statuses
+from tallymc.bicluster.model.encoding import MISSING, Encoding, batches
+from tallymc.bicluster.model.statuses import NOISE, STRENGTH, Property, Status, default_statuses
 from tallymc.errors import InputError
 
 type MissingRule = Literal["marginalize", "absent"]

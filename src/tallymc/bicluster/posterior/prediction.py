@@ -7,10 +7,10 @@ import pandas as pd
 from scipy.special import softmax
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.encoding import batches
-from tallymc.bicluster.likelihood import Counts, Likelihood, normalise
-from tallymc.bicluster.partitions import UNMATCHED, match_clusters, opening_weight, overlap
-from tallymc.bicluster.posterior import Draw, Posterior
+from tallymc.bicluster.model.encoding import batches
+from tallymc.bicluster.model.likelihood import Counts, Likelihood, normalise
+from tallymc.bicluster.model.partitions import UNMATCHED, match_clusters, opening_weight, overlap
+from tallymc.bicluster.posterior.trace import Draw, Posterior
 
 
 def cluster_probabilities(posterior: Posterior, table: Any) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from scipy.special import xlogy
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.kernels.mismatches import mismatch_rates
-from tallymc.bicluster.partitions import largest_first, overlap
+from tallymc.bicluster.model.partitions import largest_first, overlap
 from tallymc.errors import InputError
 
 type Loss = Literal["binder", "vi"]

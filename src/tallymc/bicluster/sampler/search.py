@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.plans import with_differences
-from tallymc.bicluster.problem import Problem
+from tallymc.bicluster.sampler.plans import with_differences
+from tallymc.bicluster.sampler.problem import Problem
 from tallymc.progress import progress
 
 # The posterior is raised to these powers in turn. At the last, only gains are accepted.

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.coclustering import coclustering
-from tallymc.bicluster.partitions import overlap
+from tallymc.bicluster.model.partitions import overlap
+from tallymc.bicluster.posterior.coclustering import coclustering
 
 MOST_R_HAT = 1.05
 LEAST_ESS = 100

@@ -7,7 +7,7 @@ import numpy as np
 
 from tallymc.arrays import IntArray
 from tallymc.bicluster.kernels.layout import Plan
-from tallymc.bicluster.trees import Tree
+from tallymc.bicluster.sampler.trees import Tree
 
 # Gibbs moves can shift a few rows one by one, so larger nodes are tried up to this much more often.
 MOST_REPEATS = 4

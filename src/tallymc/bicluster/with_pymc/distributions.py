@@ -11,12 +11,12 @@ from pymc.distributions.shape_utils import convert_shape
 from pymc.logprob.abstract import _logprob
 from pytensor.tensor import TensorVariable
 
-from tallymc.bicluster.encoding import MISSING, encode
-from tallymc.bicluster.likelihood import Likelihood, MissingRule, NoiseRule
-from tallymc.bicluster.partitions import check_ewens_pitman
-from tallymc.bicluster.random_variables import EwensPitmanRV, IsGiven, TableRV
-from tallymc.bicluster.statuses import Status, default_statuses
-from tallymc.bicluster.step import PartitionStep
+from tallymc.bicluster.model.encoding import MISSING, encode
+from tallymc.bicluster.model.likelihood import Likelihood, MissingRule, NoiseRule
+from tallymc.bicluster.model.partitions import check_ewens_pitman
+from tallymc.bicluster.model.statuses import Status, default_statuses
+from tallymc.bicluster.with_pymc.random_variables import EwensPitmanRV, IsGiven, TableRV
+from tallymc.bicluster.with_pymc.step import PartitionStep
 from tallymc.errors import InputError
 
 pm.step_methods.STEP_METHODS.append(PartitionStep)

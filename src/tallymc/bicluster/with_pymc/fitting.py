@@ -8,15 +8,15 @@ import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.diagnostics import tie_rounding
-from tallymc.bicluster.encoding import smallest_integer
-from tallymc.bicluster.partitions import ewens_pitman, in_order_of_appearance
-from tallymc.bicluster.posterior import mean_hyperparameters
-from tallymc.bicluster.problem import prepare
-from tallymc.bicluster.search import polish
-from tallymc.bicluster.step import PartitionStep
-from tallymc.bicluster.structure import Structure, find_structure
-from tallymc.bicluster.verdict import conclude
+from tallymc.bicluster.model.encoding import smallest_integer
+from tallymc.bicluster.model.partitions import ewens_pitman, in_order_of_appearance
+from tallymc.bicluster.posterior.diagnostics import tie_rounding
+from tallymc.bicluster.posterior.trace import mean_hyperparameters
+from tallymc.bicluster.posterior.verdict import conclude
+from tallymc.bicluster.sampler.problem import prepare
+from tallymc.bicluster.sampler.search import polish
+from tallymc.bicluster.with_pymc.step import PartitionStep
+from tallymc.bicluster.with_pymc.structure import Structure, find_structure
 from tallymc.errors import InputError
 from tallymc.progress import progress
 

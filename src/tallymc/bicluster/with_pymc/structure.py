@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from tallymc.bicluster.likelihood import Likelihood
-from tallymc.bicluster.random_variables import EwensPitmanRV, TableRV
+from tallymc.bicluster.model.likelihood import Likelihood
+from tallymc.bicluster.with_pymc.random_variables import EwensPitmanRV, TableRV
 from tallymc.errors import InputError
 
 

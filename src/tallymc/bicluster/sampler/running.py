@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.chain import Draws
-from tallymc.bicluster.diagnostics import LEAST_DRAWS, diagnose, tie_rounding
-from tallymc.bicluster.encoding import smallest_integer
-from tallymc.bicluster.plans import with_differences
-from tallymc.bicluster.problem import Problem
+from tallymc.bicluster.model.encoding import smallest_integer
+from tallymc.bicluster.posterior.diagnostics import LEAST_DRAWS, diagnose, tie_rounding
+from tallymc.bicluster.sampler.chain import Draws
+from tallymc.bicluster.sampler.plans import with_differences
+from tallymc.bicluster.sampler.problem import Problem
 from tallymc.progress import progress
 
 # The warm-up has at least this many stages. They lengthen as it goes on.

@@ -5,10 +5,10 @@ import pandas as pd
 import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.likelihood import Likelihood, StatusFit, normalise
-from tallymc.bicluster.partitions import match_clusters, overlap
-from tallymc.bicluster.posterior import Draw, Posterior
-from tallymc.bicluster.statuses import CHARACTERISTIC
+from tallymc.bicluster.model.likelihood import Likelihood, StatusFit, normalise
+from tallymc.bicluster.model.partitions import match_clusters, overlap
+from tallymc.bicluster.model.statuses import CHARACTERISTIC
+from tallymc.bicluster.posterior.trace import Draw, Posterior
 
 
 def cluster_count(partitions: IntArray) -> pd.Series:

@@ -9,10 +9,10 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from tallymc.arrays import BoolArray, FloatArray
-from tallymc.bicluster.encoding import batches
-from tallymc.bicluster.likelihood import Counts, Likelihood, StatusFit, fit_status, normalise
-from tallymc.bicluster.posterior import Draw, Posterior
-from tallymc.bicluster.prediction import log_seating
+from tallymc.bicluster.model.encoding import batches
+from tallymc.bicluster.model.likelihood import Counts, Likelihood, StatusFit, fit_status, normalise
+from tallymc.bicluster.posterior.prediction import log_seating
+from tallymc.bicluster.posterior.trace import Draw, Posterior
 
 if TYPE_CHECKING:
     from tallymc.bicluster.estimator import BiClustering

@@ -1,0 +1,1 @@
+"""A fit's DataTree, and all that is computed from it."""
