@@ -117,6 +117,24 @@ def test_a_cls_file_follows_the_table(tmp_path):
     assert inputs.read_training([counts], sheet, {})[1].to_dict() == {"b": "x", "a": "y"}
 
 
+def test_a_cls_file_leaves_the_faults_of_its_gct_to_the_options(tmp_path):
+    counts, sheet = tmp_path / "a.gct", tmp_path / "a.cls"
+    counts.write_text("#1.2\n2\t2\nName\tDescription\tb\ta\ng\tx\t1\t2\ng\ty\t3\t4\n")
+    sheet.write_text("2 2 1\n# x y\n0 1\n")
+    table, labels = inputs.read_training([counts], sheet, {"sum_duplicates": True})
+    assert dict(zip(labels, table["g"], strict=True)) == {"x": 4, "y": 6}
+
+
+def test_options_for_reading_reach_every_file_and_column(tmp_path):
+    counts, sheet = tmp_path / "counts.csv", tmp_path / "sheet.csv"
+    counts.write_text("gene,甲,乙\ng,1,2\n", "utf-8")
+    sheet.write_text("sample,label,batch\n甲,肿瘤,run\n乙,正常,RUN\n", "gbk")
+    options = {"encoding": "gbk", "match_case": True}
+    table, labels = inputs.read_training([counts], sheet, options)
+    assert labels.to_dict() == {"甲": "肿瘤", "乙": "正常"}
+    assert list(inputs.SampleSheet(sheet, options).column("batch", table.index)) == ["run", "RUN"]
+
+
 def test_predicting_in_a_new_process_needs_no_pymc_and_is_quiet(result, files, tmp_path):
     script = (
         "import sys; from tallymc.cli import main; status = main(sys.argv[1:]);"

@@ -30,6 +30,7 @@ def sequences(table):
     return {name: "".join(row) for name, row in table.astype(object).fillna("_").iterrows()}
 
 
+@pytest.mark.filterwarnings("ignore::UnicodeWarning")
 @pytest.mark.parametrize("saving", SAVINGS)
 def test_the_way_of_saving_changes_nothing(saving, write):
     path = write(SAVINGS[saving])

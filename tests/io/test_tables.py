@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import tallymc as tm
-from tallymc.io import tables, text
+from tallymc.io import files
 
 COUNTS = [
     ["gene", "001", "Zoë 2", "NA"],
@@ -104,6 +104,7 @@ SAVINGS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::UnicodeWarning")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("saving", SAVINGS)
 def test_the_way_of_saving_changes_nothing(kind, saving, write):
@@ -131,16 +132,38 @@ def test_any_names_and_counts_come_back(genes, samples, separator, data, write):
     assert agrees(tm.read_counts(path), as_frame(rows).T)
 
 
+@pytest.mark.filterwarnings("ignore::UnicodeWarning")
 @reusing_files
 @given(
     name=st.text("AazéÃ©üßøµ€", min_size=1),
-    encoding=st.sampled_from(["utf-8-sig", *text.ENCODINGS]),
+    encoding=st.sampled_from(["utf-8-sig", "utf-8", "utf-16", "cp1252"]),
 )
 def test_accents_survive_in_a_file_with_little_else(name, encoding, write):
     content = f"id,label\n{name},x\n".encode(encoding)
     # A few byte pairs of Windows-1252 are also UTF-8, and then nothing can tell them apart.
     assume(encoding != "cp1252" or "\ufffd" in content.decode(errors="replace"))
     assert list(tm.read_labels(write(content)).index) == [name]
+
+
+CODE_PAGES = {
+    "mac_roman": "Zoë",
+    "cp1250": "Dvořák",
+    "shift_jis": "腫瘍",
+    "gbk": "肿瘤",
+    "cp1252": "é",
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("encoding", "name"), CODE_PAGES.items())
+@pytest.mark.parametrize("read", [tm.read_counts, tm.read_labels, tm.read_categories])
+def test_a_code_page_is_never_assumed_in_silence(read, encoding, name, write):
+    text = f"id,{name}\ng,1\nh,2\n"
+    expected, path = read(write(text), encoding=encoding), write(text.encode(encoding), "other.csv")
+    assert name in pd.DataFrame(expected).to_string()
+    assert agrees(read(path, encoding=encoding), expected)
+    with pytest.raises((tm.InputError, UnicodeWarning), match="encoding="):
+        read(path)
 
 
 SOUND_FILES = [
@@ -159,7 +182,7 @@ SOUND_FILES = [
 scraps = st.sampled_from([bytes([b]) for b in b'\0\t\n\r ",;.-#>1e\xff'] + [b"", b"\n\n"])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::UnicodeWarning")
 @pytest.mark.parametrize(("read", "content"), SOUND_FILES)
 @reusing_files
 @given(edits=st.lists(st.tuples(st.integers(0, 99), st.integers(0, 30), scraps), max_size=4))
@@ -227,7 +250,7 @@ def test_a_sheet_is_chosen_by_name(write):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr(text, "MAX_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
     with pytest.raises(tm.InputError, match="limit"):
         tm.read_counts(write(gzip.compress(b"gene,a\n" + b"g,1\n" * 1000)))
 
@@ -236,4 +259,4 @@ def test_one_long_row_cannot_blow_up_a_small_file(write):
     columns = 100_000
     header = "gene," + ",".join(f"s{i}" for i in range(columns))
     with pytest.raises(tm.InputError, match="past the limit"):
-        tm.read_counts(write(header + "\ng,1" * (tables.MAX_CELLS // columns)))
+        tm.read_counts(write(header + "\ng,1" * (files.MAX_CELLS // columns)))

@@ -2,25 +2,30 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from typer import Context, Option
+from typer import Option
 
 import tallymc as tm
 from tallymc.cli import options
 from tallymc.cli.terminal import say_notes
 
 GENES = "genes.csv"
+# How the files were read, which `tallymc predict` must repeat for new samples.
+REPEATED = {"strand", "match_case"}
 
 
+@options.reads(options.TRAINING)
 def fit(
-    context: Context,
     counts: options.Counts,
     labels: options.Labels,
     out: options.OutFolder,
     overwrite: options.Overwrite = False,
     seed: options.Seed = 0,
-    genes: options.Genes = "auto",
+    genes: Annotated[
+        str,
+        Option(metavar="WHICH", help="'auto', 'all', a number to choose, or names with commas."),
+    ] = "auto",
     genes_file: Annotated[
         Path | None, Option(metavar="FILE", help="The genes to model, one a line.")
     ] = None,
@@ -29,7 +34,10 @@ def fit(
         Option(help="'auto' suits a whole transcriptome; the others, a few genes."),
     ] = "auto",
     class_prior: options.ClassPrior = None,
-    normalization: options.Normalization = "upper_quartile",
+    normalization: Annotated[
+        Literal["upper_quartile", "median_ratio", "tmm", "total", "none"],
+        Option(metavar="RULE", help="Depth by upper_quartile, median_ratio, tmm, total or none."),
+    ] = "upper_quartile",
     depth_column: Annotated[
         str | None,
         Option(metavar="NAME", help="The sheet's column of depths (not their logarithms)."),
@@ -49,19 +57,7 @@ def fit(
     ] = "auto",
     draws: Annotated[int, Option(min=1, metavar="N", help="Draws to keep from each chain.")] = 1000,
     chains: options.Chains = 4,
-    column: options.Column = None,
-    id_column: options.IdColumn = None,
-    skip_unlabelled: options.SkipUnlabelled = False,
-    missing: options.Missing = None,
-    match_case: options.MatchCase = False,
-    sum_duplicates: options.SumDuplicates = False,
-    ignore: options.Ignore = None,
-    strand: options.Strand = None,
-    sheet: options.Sheet = None,
-    labels_sheet: options.LabelsSheet = None,
-    layer: options.Layer = None,
-    decimal: options.Decimal = None,
-    estimated: options.Estimated = False,
+    **reading: Any,
 ) -> None:
     """Fit a classifier to counts, and estimate its error.
 
@@ -72,17 +68,17 @@ def fit(
       tallymc fit salmon/ samples.xlsx --column diagnosis --factor batch --out results
     """
     from tallymc.cli import inputs, results
-    from tallymc.io.text import read_lines
+    from tallymc.io.files import read_lines
 
     outputs = [out / name for name in (results.FIT, GENES, results.REPORT)]
     results.check_outputs(outputs, [*counts, labels, genes_file], overwrite=overwrite)
     if genes_file and genes != "auto":
         raise tm.InputError("Give --genes or --genes-file, not both.")
-    chosen = read_lines(genes_file) if genes_file else options.parse_genes(genes)
+    chosen = read_lines(genes_file, reading["encoding"]) if genes_file else _parse_genes(genes)
     shares = options.parse_class_prior(class_prior)
 
-    table, classes = inputs.read_training(counts, labels, context.params)
-    samples = inputs.SampleSheet(labels, id_column, labels_sheet)
+    table, classes = inputs.read_training(counts, labels, reading)
+    samples = inputs.SampleSheet(labels, reading)
     covariates = dict.fromkeys(factor or (), False) | dict.fromkeys(covariate or (), True)
     table = samples.add_columns(table, covariates | ({depth_column: True} if depth_column else {}))
     groups = samples.column(group_column, table.index) if group_column else None
@@ -100,6 +96,14 @@ def fit(
         chains=chains,
         random_state=seed,
     ).fit(table, classes, groups)
-    classifier.trace_.attrs["reading"] = json.dumps(inputs.given(context.params, ["strand"]))
+    classifier.trace_.attrs["reading"] = json.dumps(options.given(reading, REPEATED))
     tables = {GENES: classifier.gene_effects().reset_index()}
     results.write_results(classifier, out, tables, overwrite=overwrite)
+
+
+def _parse_genes(text: str) -> str | int | list[str]:
+    if text in ("auto", "all"):
+        return text
+    if text.isdecimal():
+        return int(text)
+    return [name.strip() for name in text.split(",") if name.strip()]

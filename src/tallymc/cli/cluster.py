@@ -3,9 +3,9 @@
 import json
 import tempfile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Exit, Option
 
 import tallymc as tm
 from tallymc.cli import options
@@ -13,11 +13,11 @@ from tallymc.cli.terminal import INTERRUPTED, interrupts, say, say_notes
 
 CLUSTERS, SITES, ROWS, VALUES = "clusters.csv", "sites.csv", "membership.csv", "values.csv"
 # How cells were read, which `tallymc predict` must repeat for new rows.
-READING = ("alphabet", "missing", "gap_is_value", "match_case")
+REPEATED = {"alphabet", "missing", "gap_is_value", "match_case"}
 
 
+@options.reads(options.ALIGNMENT | options.CATEGORIES)
 def bicluster(
-    context: Context,
     file: Annotated[
         Path,
         Argument(
@@ -57,21 +57,7 @@ def bicluster(
     threads: Annotated[
         int | None, Option(min=1, metavar="N", help="Chains at once; by default one for each core.")
     ] = None,
-    alphabet: Annotated[
-        Literal["protein", "nucleotide"] | None,
-        Option(help="The kind of sequence, if not to be told from the letters."),
-    ] = None,
-    gap_is_value: Annotated[
-        bool, Option("--gap-is-value", help="Count a gap as a value, and not as missing.")
-    ] = False,
-    missing: options.Missing = None,
-    header: Annotated[
-        bool | None, Option(help="Whether a table's first row names its columns.")
-    ] = None,
-    id_column: options.IdColumn = None,
-    ignore: options.Ignore = None,
-    match_case: options.MatchCase = False,
-    sheet: options.Sheet = None,
+    **reading: Any,
 ) -> None:
     """Find groups of rows, and the values that define them.
 
@@ -84,11 +70,11 @@ def bicluster(
     """
     from tallymc.cli import inputs, results
 
-    if set(missing or ()) & {"marginalize", "absent"}:
+    if set(reading["missing"] or ()) & {"marginalize", "absent"}:
         raise tm.InputError("--missing names a value in the file. Did you mean --missing-rule?")
     outputs = [out / name for name in (results.FIT, CLUSTERS, SITES, ROWS, VALUES, results.REPORT)]
     results.check_outputs(outputs, [file], overwrite=overwrite)
-    table = inputs.read_rows(file, context.params)
+    table = inputs.read_rows(file, reading)
     say_notes(table.attrs["notes"])
 
     estimator = tm.BiClustering(
@@ -97,7 +83,7 @@ def bicluster(
         noise=noise,
         discount=discount,
         concentration=concentration,
-        start=tm.read_partition(start) if start else None,
+        start=tm.read_partition(start, encoding=reading["encoding"]) if start else None,
         draws=draws,
         chains=chains,
         max_sweeps=max_sweeps,
@@ -111,7 +97,7 @@ def bicluster(
         if any(path.exists() for path in outputs):  # Half a run must not replace a whole one.
             out = Path(tempfile.mkdtemp(prefix="interrupted-", dir=out))
 
-    estimator.idata_.attrs["reading"] = json.dumps(inputs.given(context.params, READING))
+    estimator.idata_.attrs["reading"] = json.dumps(options.given(reading, REPEATED))
     rows = estimator.row_table().reset_index()
     tables = {
         CLUSTERS: rows[["id", "cluster"]],

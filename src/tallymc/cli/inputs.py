@@ -1,12 +1,12 @@
 """From the files on a command line to the tables that the estimators take."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from tallymc.cli.options import ALIGNMENT, CATEGORIES, COUNTS, LABELS, Options, given
 from tallymc.errors import InputError, name_some
 from tallymc.io.alignments import is_alignment, read_alignment
 from tallymc.io.categories import read_categories
@@ -14,29 +14,22 @@ from tallymc.io.counts import read_counts
 from tallymc.io.labels import name_by_position, read_labels
 from tallymc.io.text import counted
 
-COUNT_OPTIONS = ("sum_duplicates", "ignore", "strand", "sheet", "layer", "decimal", "estimated")
-LABEL_OPTIONS = ("column", "id_column", "missing", "match_case")
-ALIGNMENT_OPTIONS = ("alphabet", "missing", "gap_is_value")
-CATEGORY_OPTIONS = ("header", "id_column", "missing", "ignore", "sheet", "match_case")
-
-type Options = dict[str, Any]
-
-
-def given(options: Options, names: Iterable[str]) -> Options:
-    """Those of a command's options that were set, to be passed on under the same names."""
-    return {name: options[name] for name in names if options.get(name) not in (None, ())}
-
 
 @dataclass(frozen=True)
 class SampleSheet:
+    """What a sheet says about the samples, read under a command's options."""
+
     path: Path
-    id_column: str | None
-    sheet: str | None = None
+    options: Options
+
+    def labels(self) -> pd.Series:
+        return self._read(**given(self.options, LABELS))
 
     def column(self, name: str, samples: pd.Index, *, numeric: bool = False) -> pd.Series:
         """A value for each of these samples."""
-        written = read_labels(self.path, name, id_column=self.id_column, sheet=self.sheet)
-        written = written.reindex(samples)
+        # What stands for an unknown class, such as 0, may be a sound value in another column.
+        options = given(self.options, LABELS - {"column", "missing"})
+        written = self._read(column=name, **options).reindex(samples)
         values = pd.to_numeric(written, errors="coerce") if numeric else written
         if values.isna().any():
             raise InputError(
@@ -52,17 +45,20 @@ class SampleSheet:
         columns = {name: self.column(name, counts.index, numeric=n) for name, n in numeric.items()}
         return counts.assign(**columns)
 
+    def _read(self, **options: Any) -> pd.Series:
+        return read_labels(self.path, sheet=self.options.get("labels_sheet"), **options)
+
 
 def read_training(
     files: list[Path], sheet: Path, options: Options
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Counts and labels, matched by name. The counts' notes cover both."""
-    labels = read_labels(sheet, sheet=options.get("labels_sheet"), **given(options, LABEL_OPTIONS))
+    labels = SampleSheet(sheet, options).labels()
     if sheet in files:  # One table holds the counts and, in a column, the labels.
         options = options | {"ignore": [*(options.get("ignore") or ()), labels.name]}
     by_position = isinstance(labels.index, pd.RangeIndex)
     expected = () if by_position else labels.index
-    counts = read_counts(files, samples=expected, **given(options, COUNT_OPTIONS))
+    counts = read_counts(files, samples=expected, **given(options, COUNTS))
     notes = [f"Counts: {name_some(file.name for file in files)}.", *counts.attrs["notes"]]
     notes += [f"Labels: {sheet.name!r}.", *labels.attrs["notes"]]
     if by_position:
@@ -74,7 +70,7 @@ def read_training(
     spare = f" The sheet has {name_some(uncounted)}, which the counts lack." * bool(len(uncounted))
     if len(unlisted) == len(counts):
         raise InputError(f"No sample of the counts ({name_some(unlisted)}) is in {sheet}.{spare}")
-    if len(unlisted) and not options["skip_unlabelled"]:
+    if len(unlisted) and not options.get("skip_unlabelled"):
         raise InputError(
             f"{sheet} has no row for sample {name_some(unlisted, 10)}.{spare} "
             "Correct the names, or leave such samples out with --skip-unlabelled."
@@ -94,11 +90,11 @@ def read_rows(file: Path, options: Options) -> pd.DataFrame:
     """An alignment or a table of categories, whichever the file holds."""
     if file.exists() and not file.is_file():
         raise InputError(f"{file} must be a file, not a folder or a pipe.")
-    if is_alignment(file):
-        read, names, kind = read_alignment, ALIGNMENT_OPTIONS, "an alignment"
+    if is_alignment(file, options.get("encoding")):
+        read, names, kind = read_alignment, ALIGNMENT, "an alignment"
     else:
-        read, names, kind = read_categories, CATEGORY_OPTIONS, "a table"  # type: ignore[assignment]
-    for name, value in given(options, (*ALIGNMENT_OPTIONS, *CATEGORY_OPTIONS)).items():
+        read, names, kind = read_categories, CATEGORIES, "a table"  # type: ignore[assignment]
+    for name, value in given(options, ALIGNMENT | CATEGORIES).items():
         if name not in names and value:
             raise InputError(f"--{name.replace('_', '-')} does not apply to {kind}, as {file} is.")
     table = read(file, **given(options, names))

@@ -1,11 +1,15 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Callable, Collection
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from typer import Argument, Option
 
 from tallymc.errors import InputError
+
+type Options = dict[str, Any]
 
 Counts = Annotated[
     list[Path],
@@ -26,13 +30,6 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier resul
 Seed = Annotated[int, Option(min=0, metavar="N", help="The seed, which alone fixes the result.")]
 Chains = Annotated[int, Option(min=1, metavar="N", help="How many chains to run.")]
 
-Genes = Annotated[
-    str, Option(metavar="WHICH", help="'auto', 'all', a number to choose, or names with commas.")
-]
-Normalization = Annotated[
-    Literal["upper_quartile", "median_ratio", "tmm", "total", "none"],
-    Option(metavar="RULE", help="Depth by upper_quartile, median_ratio, tmm, total or none."),
-]
 ClassPrior = Annotated[
     str | None,
     Option(
@@ -40,57 +37,86 @@ ClassPrior = Annotated[
         help="The classes' shares of the population, if they were sampled separately.",
     ),
 ]
-
-Column = Annotated[
-    str | None, Option(metavar="NAME", help="The sheet's column of classes, if it has several.")
-]
-IdColumn = Annotated[
-    str | None, Option(metavar="NAME", help="The column of names, if it is not the first.")
-]
 GroupColumn = Annotated[
     str | None,
     Option(metavar="NAME", help="The sheet's column of patients or pairs, kept together in folds."),
 ]
-SkipUnlabelled = Annotated[
-    bool, Option("--skip-unlabelled", help="Leave out samples that are not in the sheet.")
-]
-MatchCase = Annotated[
-    bool, Option("--match-case", help="Keep values apart that differ only in letter case.")
-]
-Missing = Annotated[
-    list[str] | None,
-    Option(metavar="VALUE", help="A value that means unknown, besides a blank. Can be repeated."),
-]
-Ignore = Annotated[
-    list[str] | None,
-    Option(metavar="NAME", help="A part of the table to leave out, by name. Can be repeated."),
-]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet with the table.")]
-LabelsSheet = Annotated[
-    str | None, Option(metavar="NAME", help="The workbook's sheet with the labels.")
-]
-Layer = Annotated[str | None, Option(metavar="NAME", help="The AnnData layer with raw counts.")]
-Strand = Annotated[
-    Literal["unstranded", "forward", "reverse"] | None,
-    Option(help="The column of STAR or GDC files to read; unstranded, or as in the fit."),
-]
-Decimal = Annotated[
-    Literal[".", ","] | None, Option(help="The decimal mark, where 1.234 could mean either.")
-]
-SumDuplicates = Annotated[
-    bool, Option("--sum-duplicates", help="Add up rows that name the same gene.")
-]
-Estimated = Annotated[
-    bool, Option("--estimated", help="The fractions are expected counts, though they look scaled.")
-]
 
 
-def parse_genes(text: str) -> str | int | list[str]:
-    if text in ("auto", "all"):
-        return text
-    if text.isdecimal():
-        return int(text)
-    return [name.strip() for name in text.split(",") if name.strip()]
+def _flag(name: str, text: str) -> Any:
+    return Annotated[bool, Option(name, help=text)]
+
+
+def _value(kind: Any, metavar: str | None, text: str) -> Any:
+    return Annotated[kind | None, Option(metavar=metavar, help=text)]
+
+
+# How files are to be read, under the names that the readers give these options.
+READING = {
+    "column": _value(str, "NAME", "The sheet's column of classes, if it has several."),
+    "id_column": _value(str, "NAME", "The column of names, if it is not the first."),
+    "skip_unlabelled": _flag("--skip-unlabelled", "Leave out samples that are not in the sheet."),
+    "missing": _value(
+        list[str], "VALUE", "A value that means unknown, besides a blank. Can be repeated."
+    ),
+    "match_case": _flag("--match-case", "Keep values apart that differ only in letter case."),
+    "sum_duplicates": _flag("--sum-duplicates", "Add up rows that name the same gene."),
+    "ignore": _value(
+        list[str], "NAME", "A part of the table to leave out, by name. Can be repeated."
+    ),
+    "strand": _value(
+        Literal["unstranded", "forward", "reverse"],
+        None,
+        "The column of STAR or GDC files to read; unstranded, or as in the fit.",
+    ),
+    "sheet": _value(str, "NAME", "The workbook's sheet with the table."),
+    "labels_sheet": _value(str, "NAME", "The workbook's sheet that describes the samples."),
+    "layer": _value(str, "NAME", "The AnnData layer with raw counts."),
+    "decimal": _value(Literal[".", ","], None, "The decimal mark, where 1.234 could mean either."),
+    "estimated": _flag("--estimated", "Fractions are expected counts, though they look scaled."),
+    "alphabet": _value(
+        Literal["protein", "nucleotide"], None, "The kind of sequence; by default, by its letters."
+    ),
+    "gap_is_value": _flag("--gap-is-value", "Count a gap as a value, and not as missing."),
+    "header": _value(bool, None, "Whether the first row of categories names the columns."),
+    "encoding": _value(str, "NAME", "The code page of files not in UTF-8 or UTF-16, such as gbk."),
+}
+COUNTS = {
+    "sum_duplicates",
+    "ignore",
+    "strand",
+    "sheet",
+    "layer",
+    "decimal",
+    "estimated",
+    "encoding",
+}
+LABELS = {"column", "id_column", "missing", "match_case", "encoding"}
+ALIGNMENT = {"alphabet", "missing", "gap_is_value", "encoding"}
+CATEGORIES = {"header", "id_column", "missing", "ignore", "sheet", "match_case", "encoding"}
+TRAINING = COUNTS | LABELS | {"labels_sheet", "skip_unlabelled"}
+
+
+def reads[Command: Callable[..., None]](names: Collection[str]) -> Callable[[Command], Command]:
+    """Give a command these options of READING, which then arrive in its `**reading`."""
+
+    def add_options(command: Any) -> Any:
+        *own, _ = signature(command).parameters.values()
+        for name, kind in READING.items():
+            if name in names:
+                default = False if get_args(kind)[0] is bool else None
+                own.append(
+                    Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+                )
+        command.__signature__ = Signature(own)
+        return command
+
+    return add_options
+
+
+def given(options: Options, names: Collection[str]) -> Options:
+    """Those of the named options that were set, to be passed on under the same names."""
+    return {name: value for name, value in options.items() if name in names and value is not None}
 
 
 def parse_class_prior(text: str | None) -> dict[str, float] | None:

@@ -5,25 +5,25 @@ from __future__ import annotations
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import tallymc as tm
 from tallymc.cli import options
+from tallymc.cli.options import Options
 from tallymc.cli.terminal import say, say_notes, warn
 from tallymc.errors import name_some
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from tallymc.cli.inputs import Options
+    import xarray as xr
 
 Fit = Annotated[Path, Argument(metavar="FIT", help="A saved fit.nc, or the folder that holds it.")]
 
 
+@options.reads(options.COUNTS | {"id_column", "labels_sheet", "header"})
 def predict(
-    context: Context,
     fit: Fit,
     counts: Annotated[
         list[Path],
@@ -44,14 +44,7 @@ def predict(
         Path | None,
         Option(metavar="FILE", help="A sample sheet, if the fit uses depths or covariates."),
     ] = None,
-    id_column: options.IdColumn = None,
-    sum_duplicates: options.SumDuplicates = False,
-    ignore: options.Ignore = None,
-    strand: options.Strand = None,
-    sheet: options.Sheet = None,
-    layer: options.Layer = None,
-    decimal: options.Decimal = None,
-    estimated: options.Estimated = False,
+    **reading: Any,
 ) -> None:
     """Classify new samples with a saved fit.
 
@@ -70,9 +63,9 @@ def predict(
     if not model.converged_:
         warn(model.convergence_report())
     if hasattr(model, "classes_"):
-        table, notes = _classify(model, counts, samples, context.params)
+        table, notes = _classify(model, counts, samples, reading)
     else:
-        table, notes = _assign(model, counts, context.params)
+        table, notes = _assign(model, counts, reading)
     say_notes(notes, to=sys.stdout if out else sys.stderr)
     if out is None:
         sys.stdout.buffer.write(as_csv(table))
@@ -87,7 +80,7 @@ def report(
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The HTML file to write.")],
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write the report of a fit that was saved from Python."""
+    """Write the report of a saved fit, such as one that was saved from Python."""
     from tallymc.cli.results import check_outputs
 
     check_outputs([out], [_fit_file(fit)], overwrite=overwrite)
@@ -101,21 +94,25 @@ def _fit_file(path: Path) -> Path:
     return path / FIT if path.is_dir() else path
 
 
+def _as_in_training(idata: xr.DataTree, reading: Options) -> Options:
+    """The options that were given, over those with which the fit's own files were read."""
+    return json.loads(idata.attrs.get("reading", "{}")) | options.given(reading, options.READING)
+
+
 def _classify(
-    fit: tm.OptimalBayesianClassifier, files: list[Path], sheet: Path | None, given: Options
+    fit: tm.OptimalBayesianClassifier, files: list[Path], sheet: Path | None, reading: Options
 ) -> tuple[pd.DataFrame, list[str]]:
     from tallymc.cli import inputs
     from tallymc.obc.decision import conditional_error
     from tallymc.obc.trace import schema_of
 
     schema = schema_of(fit.trace_)
-    reading = json.loads(fit.trace_.attrs.get("reading", "{}"))
-    reading |= inputs.given(given, inputs.COUNT_OPTIONS)
-    counts = tm.read_counts(files, genes=schema.genes, **reading)
+    reading = _as_in_training(fit.trace_, reading)
+    counts = tm.read_counts(files, genes=schema.genes, **options.given(reading, options.COUNTS))
     numeric = {term["column"]: "levels" not in term for term in schema.covariates.terms}
     numeric |= {} if schema.depth_column is None else {schema.depth_column: True}
     if sheet:
-        counts = inputs.SampleSheet(sheet, given["id_column"]).add_columns(counts, numeric)
+        counts = inputs.SampleSheet(sheet, reading).add_columns(counts, numeric)
     elif absent := [name for name in numeric if name not in counts]:
         raise tm.InputError(f"The fit uses {name_some(absent)}: give a sheet with --samples.")
 
@@ -131,13 +128,13 @@ def _classify(
 
 
 def _assign(
-    fit: tm.BiClustering, files: list[Path], given: Options
+    fit: tm.BiClustering, files: list[Path], reading: Options
 ) -> tuple[pd.DataFrame, list[str]]:
     from tallymc.cli import inputs
 
     if len(files) > 1:
         raise tm.InputError("A bi-clustering takes its new rows from one file.")
-    rows = inputs.read_rows(files[0], given | json.loads(fit.idata_.attrs.get("reading", "{}")))
+    rows = inputs.read_rows(files[0], _as_in_training(fit.idata_, reading))
     probability = fit.predict_proba(rows)
     table = probability.add_prefix("p_")
     table.insert(0, "prediction", probability.idxmax(axis=1))

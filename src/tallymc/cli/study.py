@@ -36,6 +36,7 @@ Dask = Annotated[
 
 
 @app.command()
+@options.reads(options.TRAINING)
 def holdout(
     context: Context,
     counts: options.Counts,
@@ -56,19 +57,7 @@ def holdout(
     group_column: options.GroupColumn = None,
     jobs: Jobs = 1,
     dask: Dask = None,
-    column: options.Column = None,
-    id_column: options.IdColumn = None,
-    skip_unlabelled: options.SkipUnlabelled = False,
-    missing: options.Missing = None,
-    match_case: options.MatchCase = False,
-    sum_duplicates: options.SumDuplicates = False,
-    ignore: options.Ignore = None,
-    strand: options.Strand = None,
-    sheet: options.Sheet = None,
-    labels_sheet: options.LabelsSheet = None,
-    layer: options.Layer = None,
-    decimal: options.Decimal = None,
-    estimated: options.Estimated = False,
+    **reading: Any,
 ) -> None:
     """Compare tallymc with other classifiers on the same splits of your table.
 
@@ -81,8 +70,8 @@ def holdout(
     from tallymc.cli import inputs
 
     _check_outputs(out, [*counts, labels], overwrite)
-    table, classes = inputs.read_training(counts, labels, context.params)
-    samples = inputs.SampleSheet(labels, id_column, labels_sheet)
+    table, classes = inputs.read_training(counts, labels, reading)
+    samples = inputs.SampleSheet(labels, reading)
     groups = samples.column(group_column, table.index) if group_column else None
     say_notes(table.attrs["notes"])
     if random_genes:
@@ -138,7 +127,7 @@ def paper(
     if not result.startswith("3"):
         if counts is None or labels is None:
             raise tm.InputError("This result needs TCGA's lung data: give --counts and --labels.")
-        data = inputs.read_training([counts], labels, {"skip_unlabelled": False})
+        data = inputs.read_training([counts], labels, {})
     if result == "table1":
         checks = tm.studies.table_1(data[0], data[1], random_state=seed)
         _write({SUMMARY: checks.reset_index()}, tm.plots.plot_checks(checks), out, overwrite)
@@ -159,11 +148,9 @@ def _run_settings(context: Context, out: Path) -> Iterator[dict[str, Any]]:
     """The keywords that all studies take, within the backend that is to run them."""
     import joblib
 
-    from tallymc.cli.inputs import given
-
     chosen = context.params
     out.mkdir(parents=True, exist_ok=True)
-    run = given(chosen, ("n_train", "repeats"))
+    run = {name: chosen[name] for name in ("n_train", "repeats") if chosen[name]}
     run |= {"random_state": chosen["seed"], "checkpoint": out / CHECKPOINT}
     if chosen["dask"] is None:
         yield run | {"n_jobs": chosen["jobs"]}

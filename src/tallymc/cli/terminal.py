@@ -12,13 +12,14 @@ from typing import TextIO
 import typer
 
 from tallymc.errors import ConvergenceWarning, InputError
-from tallymc.io.printable import printable
+from tallymc.io.text import printable
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 # The library's messages name Python arguments. Names in quotes are the user's and are left alone.
 ARGUMENT = re.compile(
     r"""(?<!\w)('[^']*'|"[^"]*")|(?<!\S)(?P<name>overwrite|sum_duplicates|estimated|ignore|decimal"""
-    r"|column|layer|missing|prior|genes|sampler|draws|chains|normalization)=(?P<value>True\b)?"
+    r"|column|layer|missing|prior|genes|sampler|draws|chains|normalization"
+    r"|encoding|n_train)=(?P<value>True\b)?"
     r"|(?<![^\s`])(?P<bare>max_sweeps|class_prior|depth_column|column_weight)\b(?!/|\.\w)=?"
 )
 

@@ -18,8 +18,9 @@ import pandas as pd
 
 from tallymc.arrays import IntArray
 from tallymc.errors import InputError, name_some
-from tallymc.io.tables import check_size
-from tallymc.io.text import FilePath, check_choice, check_unique, counted, read_bytes, tidy, to_utf8
+from tallymc.io.excel import WORKBOOK_STARTS
+from tallymc.io.files import FilePath, check_size, read_bytes, to_utf8
+from tallymc.io.text import check_choice, check_unique, counted, tidy
 
 type Alphabet = Literal["auto", "protein", "nucleotide"]
 
@@ -41,6 +42,7 @@ def read_alignment(
     alphabet: Alphabet = "auto",
     missing: Iterable[str] = (),
     gap_is_value: bool = False,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read aligned protein or nucleotide sequences. Letter case is ignored.
 
@@ -51,13 +53,14 @@ def read_alignment(
         letters in the file.
     missing : further letters to treat as missing.
     gap_is_value : count the gap as a value, "-", in place of missing.
+    encoding : the code page of a text file that is not in UTF-8 or UTF-16; by default "cp1252".
 
     Returns
     -------
     (record, site) categorical letters, NA where missing. `attrs["notes"]` says what was recoded.
     """
     check_choice("alphabet", alphabet, ("auto", *UNKNOWN))
-    names, letters = _stack(_read_records(path), path)
+    names, letters = _stack(_read_records(path, encoding), path)
     recoded = _expand_dots(letters)
     tally = np.zeros(256, int)
     for row in letters:
@@ -80,22 +83,23 @@ def read_alignment(
     return table
 
 
-def is_alignment(path: FilePath) -> bool:
+def is_alignment(path: FilePath, encoding: str | None = None) -> bool:
     """Whether a file opens as an alignment does, and not as a table."""
-    start = read_bytes(path, most=2**16)
-    # Dropping the zeros of UTF-16 and any byte-order mark leaves enough to tell by.
-    return _tell_format(start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")) is not None
+    content = read_bytes(path)
+    if content.startswith(WORKBOOK_STARTS):
+        return False
+    return _tell_format(to_utf8(content, path, encoding)) is not None
 
 
 def _tell_format(text: bytes) -> str | None:
     return next((name for name, start in FORMATS.items() if re.match(start, text)), None)
 
 
-def _read_records(path: FilePath) -> Iterator[tuple[str, str]]:
+def _read_records(path: FilePath, encoding: str | None) -> Iterator[tuple[str, str]]:
     """Each record's title and sequence."""
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
-    content = to_utf8(read_bytes(path), path)
+    content = to_utf8(read_bytes(path), path, encoding)
     form = _tell_format(content)
     if form is None:
         raise InputError(

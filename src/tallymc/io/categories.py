@@ -1,17 +1,19 @@
 """Tables of categories, and partitions of their rows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError, name_some
+from tallymc.io.files import FilePath
+from tallymc.io.headings import UNNAMED, find_columns, is_corner
 from tallymc.io.labels import read_labels
 from tallymc.io.outputs import unguard
 from tallymc.io.spellings import unify
-from tallymc.io.tables import UNNAMED, Table, find_columns, is_corner, open_table
-from tallymc.io.text import FilePath, check_unique, counted, keyword, listed
+from tallymc.io.tables import Table, open_table
+from tallymc.io.text import check_unique, counted, keyword, listed
 
 MOST_NOTES = 20
 REMARKS = re.compile(r"notes?|comments?|remarks?")
@@ -26,6 +28,7 @@ def read_categories(
     ignore: Iterable[str] = (),
     sheet: str | None = None,
     match_case: bool = False,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read a table with a row for each item and a category in each cell.
 
@@ -37,21 +40,22 @@ def read_categories(
     id_column : the column of row names. By default the first, or one headed "id".
     missing : values that mean unknown, besides a blank cell.
     ignore : columns to leave out, such as a known class.
-    sheet : the sheet of a workbook; by default the first.
+    sheet : the sheet of a workbook; by default the first that has a table.
     match_case : keep values apart that differ only in letter case.
+    encoding : the code page of a text file that is not in UTF-8 or UTF-16; by default "cp1252".
 
     Returns
     -------
     (row, site) categorical text, NA where missing. Without a header, sites are numbered from 1.
     `attrs["notes"]` says what was merged or skipped.
     """
-    table = open_table(path, sheet)
+    table = open_table(path, sheet, encoding)
     table.check_rows(allow_short=False)
     if header is None:
         header = id_column is not None or _has_header(table)
     cells = table.cells(header=header, dtype=object)
     headings = table.first_row if header else [str(i) for i in cells]
-    name_column = table.name_column() if header else 0
+    name_column = table.name_column if header else 0
     if id_column is not None:
         (name_column,) = find_columns(headings, [id_column], path)
     left_out = {name_column, *find_columns(headings, listed(ignore), path)}
@@ -92,24 +96,21 @@ def read_categories(
     by_site = dict(zip(sites, columns, strict=True))
     result = pd.DataFrame(by_site, pd.Index(names, dtype=str, name="id"), copy=False)
     result.columns.name = "site"
-    if varied := [site for site, v in by_site.items() if len(v.categories) > max(20, len(v) / 2)]:
-        notes.append(f"Most rows have a value of their own in {name_some(varied)}: no categories?")
-    if len(blank := result.index[np.logical_and.reduce([v.codes < 0 for v in columns])]):
-        notes.append(f"These rows have no values at all: {name_some(blank)}.")
+    notes += _doubts(result)
     layout = "" if header else ", with no header"
     size = f"Read {counted(len(names), 'row')} and {counted(len(sites), 'column')}{layout}."
     result.attrs["notes"] = [size, *_abridge(list(dict.fromkeys(notes)))]
     return result
 
 
-def read_partition(path: FilePath) -> pd.Series:
+def read_partition(path: FilePath, *, encoding: str | None = None) -> pd.Series:
     """Read each row's cluster, from Kpax3's partition file or tallymc's clusters.csv.
 
     Returns
     -------
     The cluster by row name: integers if the file has only those, and text otherwise.
     """
-    clusters = read_labels(path, match_case=True)
+    clusters = read_labels(path, match_case=True, encoding=encoding)
     if clusters.isna().any():
         raise InputError(
             f"{path} gives no cluster for {name_some(clusters.index[clusters.isna()])}."
@@ -121,12 +122,22 @@ def read_partition(path: FilePath) -> pd.Series:
 
 def _has_header(table: Table) -> bool:
     first, *below = table.head
-    if is_corner(first[0]) or is_corner(first[table.name_column()]):
+    if is_corner(first[0]) or is_corner(first[table.name_column]):
         return True
     headings = [cell for cell in first[1:] if cell]
     values = {cell for row in below for cell in row[1:]}
     recurring = sum(heading in values for heading in headings)
     return 2 * recurring < len(headings) < 2 * len(set(headings))
+
+
+def _doubts(table: pd.DataFrame) -> Iterator[str]:
+    """Notes on columns and rows that were read, but are unlikely to be meant."""
+    columns = {site: column.array for site, column in table.items()}
+    most = max(20, len(table) / 2)
+    if varied := [site for site, values in columns.items() if len(values.categories) > most]:
+        yield f"Most rows have a value of their own in {name_some(varied)}: no categories?"
+    if len(blank := table.index[np.logical_and.reduce([v.codes < 0 for v in columns.values()])]):
+        yield f"These rows have no values at all: {name_some(blank)}."
 
 
 def _abridge(notes: list[str]) -> list[str]:

@@ -4,15 +4,17 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError, name_some
 from tallymc.io import layouts
+from tallymc.io.files import FilePath
+from tallymc.io.headings import UNNAMED, find_columns, is_corner, is_number
 from tallymc.io.layouts import Layout, Strand
 from tallymc.io.numbers import RAW_COUNTS, parse_numbers
-from tallymc.io.tables import UNNAMED, Table, find_columns, is_corner, is_gct, is_number, open_table
-from tallymc.io.text import FilePath, keyword
+from tallymc.io.outline import is_gct
+from tallymc.io.tables import Table, open_table
+from tallymc.io.text import keyword
 
 
 @dataclass
@@ -39,9 +41,10 @@ def read_count_file(
     strand: Strand,
     sheet: str | None,
     decimal: str | None,
+    encoding: str | None,
 ) -> Numbers:
     """Read a table or a tool's file for one sample. `expected` names are never set aside."""
-    table = open_table(path, sheet)
+    table = open_table(path, sheet, encoding)
     layout, header = _tell_layout(table)
     has_header = header == table.first_row
     notes = table.notes
@@ -50,21 +53,21 @@ def read_count_file(
         name_column, *columns = find_columns(header, [layout.gene, counted], path)
         notes.append(f"Read the {counted!r} column of {layout.tool} output.")
     else:
-        name_column = table.name_column()
+        name_column = table.name_column
         columns, aside = _count_columns(table, name_column, expected, ignore)
         if aside:
             notes.append(f"Set aside columns that hold no counts: {name_some(aside, 10)}.")
 
     cells = table.cells(header=has_header, dtype={name_column: str})
-    written = table.row_names(cells[name_column].tolist(), header=has_header)
+    written = table.row_names(cells[name_column], header=has_header)
     names = pd.Index(written, dtype=str)
     columns = [i for i in columns if header[i] or not _is_blank(table, cells, i)]
     if is_gct(table.titles):
         _check_gct_size(table, len(names), len(columns))
     if not columns:
         raise InputError(f"{path} has no column of counts.")
-    keep = np.array([name in expected or not layouts.SUMMARY.fullmatch(name) for name in written])
-    keep &= ~names.isin(ignore)
+    summaries = set(filter(layouts.SUMMARY.fullmatch, written)).difference(expected)
+    keep = ~names.isin(summaries.union(ignore))
     if not keep.any():
         raise InputError(f"{path} has summary rows but no genes.")
     if not keep.all():

@@ -11,10 +11,10 @@ import pandas as pd
 from tallymc.errors import InputError, name_some
 from tallymc.io import layouts, matrices
 from tallymc.io.count_files import Numbers, find_sample_files, read_count_file
+from tallymc.io.files import check_size
 from tallymc.io.layouts import Strand
 from tallymc.io.numbers import as_counts
 from tallymc.io.spellings import respell
-from tallymc.io.tables import check_size
 from tallymc.io.text import check_choice, check_unique, counted, listed
 
 
@@ -31,6 +31,7 @@ def read_counts(
     layer: str | None = None,
     decimal: Literal[".", ","] | None = None,
     estimated: bool = False,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read raw sequencing counts.
 
@@ -48,10 +49,11 @@ def read_counts(
     sum_duplicates : add up the rows that name the same gene, in place of refusing them.
     ignore : rows or columns of a table to leave out.
     strand : which column of STAR or GDC files to read.
-    sheet : the sheet of a workbook; by default the first.
+    sheet : the sheet of a workbook; by default the first that has a table.
     layer : the matrix of an AnnData; by default the layer "counts", or else "X".
     decimal : the decimal mark, where a file's "1.234" could mean either.
     estimated : the fractions in a table are a quantifier's expected counts, however they look.
+    encoding : the code page of a text file that is not in UTF-8 or UTF-16; by default "cp1252".
 
     Returns
     -------
@@ -68,6 +70,7 @@ def read_counts(
         strand=strand,
         sheet=sheet,
         decimal=decimal,
+        encoding=encoding,
     )
 
     def read(path: Path) -> Numbers:
@@ -75,17 +78,19 @@ def read_counts(
             with matrices.open_anndata(path) as data:
                 return Numbers(*matrices.from_anndata(data, layer, path))
         if matrices.MATRIX_MARKET.fullmatch(path.name):
-            return _orient(Numbers(matrices.read_matrix_market(path)), samples, genes, "rows")
+            matrix = matrices.read_matrix_market(path, encoding)
+            return _orient(Numbers(matrix), samples, genes, "rows")
         return _orient(read_file(path), samples, genes, genes_in)
 
     if hasattr(source, "shape") and len(source.shape) == 2:
         name, numbers = "the matrix", _from_memory(source, samples, genes, layer)
+        numbers.values = _without_duplicates(numbers, name, sum_duplicates)
     else:
         name, paths, notes = _list_files(source)
         numbers = _join(map(read, paths), paths, samples, sum_duplicates)
         numbers.notes[:0] = notes
 
-    values = _without_duplicates(numbers, name, sum_duplicates)
+    values = numbers.values
     check_unique(values.index, "sample", name)
     if spellings := respell(values.index, samples):
         values.index = values.index.map(lambda name: spellings.get(name, name))
@@ -137,8 +142,8 @@ def _orient(numbers: Numbers, samples: list[str], genes: list[str], stated: str)
             numbers.notes.append(f"Named samples after their files: {columns[0]} is {short[0]!r}.")
         numbers.values.columns = columns = pd.Index(short)
     fits = {
-        "rows": columns.isin(samples).any() or rows.isin(genes).any(),
-        "columns": rows.isin(samples).any() or columns.isin(genes).any(),
+        "rows": _has_any(columns, samples) or _has_any(rows, genes),
+        "columns": _has_any(rows, samples) or _has_any(columns, genes),
     }
     genes_in = max(fits, key=lambda way: (fits[way], way == stated))
     if numbers.one_sample:
@@ -149,6 +154,11 @@ def _orient(numbers: Numbers, samples: list[str], genes: list[str], stated: str)
         values = numbers.values
         numbers.values = pd.DataFrame(values.to_numpy().T, columns, rows, copy=False)
     return numbers
+
+
+def _has_any(names: pd.Index, expected: list[str]) -> bool:
+    # Index.isin takes a tenth of a second to be handed a transcriptome's names.
+    return bool(expected) and not set(expected).isdisjoint(names.tolist())
 
 
 def _join(

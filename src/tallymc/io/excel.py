@@ -4,7 +4,7 @@ import csv
 import io
 
 from tallymc.errors import InputError, name_some
-from tallymc.io.text import FilePath
+from tallymc.io.files import FilePath
 
 # The zip of .xlsx and .ods, and the container of the older .xls.
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

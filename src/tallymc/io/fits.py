@@ -8,8 +8,8 @@ import h5py
 import xarray as xr
 
 from tallymc.errors import InputError
+from tallymc.io.files import FilePath
 from tallymc.io.outputs import staged
-from tallymc.io.text import FilePath
 
 FORMAT_VERSION = 1
 MODELS = ("classifier", "biclustering")

@@ -9,9 +9,11 @@ import pandas as pd
 from tallymc.errors import InputError, name_some
 from tallymc.io import matrices
 from tallymc.io.counts import read_counts
+from tallymc.io.files import FilePath, read_lines
+from tallymc.io.headings import UNNAMED, find_columns, is_corner, is_number
 from tallymc.io.spellings import same_value, unify
-from tallymc.io.tables import UNNAMED, find_columns, is_corner, is_number, open_table
-from tallymc.io.text import FilePath, check_unique, keyword, listed, read_lines
+from tallymc.io.tables import Table, open_table
+from tallymc.io.text import check_unique, keyword, listed
 
 SAMPLE_HEADING = re.compile(r"samples?(ids?|names?)?")
 # Headings of the column of classes, as keywords, the most telling first.
@@ -32,6 +34,7 @@ def read_labels(
     sheet: str | None = None,
     missing: Iterable[str] = (),
     match_case: bool = False,
+    encoding: str | None = None,
 ) -> pd.Series:
     """Read each sample's class from a sample sheet.
 
@@ -42,9 +45,10 @@ def read_labels(
     column : the column of classes. By default the only one, or the one with a heading such as
         "label", "class" or "condition".
     id_column : the column of sample names. By default one headed "sample", or else the first.
-    sheet : the sheet of a workbook; by default the first.
+    sheet : the sheet of a workbook; by default the first that has a table.
     missing : labels that mean unknown, besides a blank cell.
     match_case : keep labels apart that differ only in letter case.
+    encoding : the code page of a text file that is not in UTF-8 or UTF-16; by default "cp1252".
 
     Returns
     -------
@@ -52,15 +56,16 @@ def read_labels(
     """
     notes: list[str] = []
     if Path(path).suffix.lower() == ".cls":
-        cells = _read_cls(Path(path)).to_frame("label")
+        cells = _read_cls(Path(path), encoding).to_frame("label")
     elif matrices.is_anndata_file(path):
         with matrices.open_anndata(path) as data:
             cells = data.obs.astype("string").fillna("")
     else:
-        cells, notes = _read_sheet(path, id_column, sheet)
+        table = open_table(path, sheet, encoding)
+        cells, notes = _by_sample(table, id_column), table.notes
     check_unique(cells.index, "sample", path)
     header = list(cells.columns)
-    (position,) = find_columns(header, [column], path) if column else _label_column(header, path)
+    position = find_columns(header, [column], path)[0] if column else _label_column(header, path)
     if column is None and len(header) > 1:
         notes.append(f"Took the classes from the column {header[position]!r}.")
     values, merged = unify(cells.iloc[:, position], listed(missing), match_case=match_case)
@@ -72,24 +77,15 @@ def read_labels(
     return labels
 
 
-def _read_sheet(
-    path: FilePath, id_column: str | None, sheet: str | None
-) -> tuple[pd.DataFrame, list[str]]:
+def _by_sample(table: Table, id_column: str | None) -> pd.DataFrame:
     """The cells of a sample sheet by sample, without its empty columns."""
-    table = open_table(path, sheet)
     table.check_rows(allow_short=True)
-    header = table.first_row
-    cells = table.cells(header=False, dtype=str) if not is_corner(header[0]) else None
-    has_header = (
-        cells is None
-        or id_column is not None
-        or not (is_number(header[1]) or any(same_value(header[1], v) for v in set(cells[1][1:])))
-    )
-    if has_header or cells is None:
-        cells = table.cells(header=True, dtype=str)
+    header, has_header = table.first_row, id_column is not None or _has_header(table)
+    cells = table.cells(header=has_header, dtype=str)
+    if has_header:
         named = [i for i, name in enumerate(header) if SAMPLE_HEADING.fullmatch(keyword(name))]
-        named = find_columns(header, [id_column], path) if id_column else named
-        name_column = named[0] if named else table.name_column()
+        named = find_columns(header, [id_column], table.path) if id_column else named
+        name_column = named[0] if named else table.name_column
     else:
         header, name_column = [str(i + 1) if table.width > 2 else "" for i in cells], 0
     names = table.row_names(cells[name_column], header=has_header)
@@ -101,10 +97,19 @@ def _read_sheet(
         and (header[i] or cells[i].str.strip().ne("").any())
     ]
     cells = cells[others].set_axis([header[i] for i in others], axis=1)
-    return cells.set_axis(pd.Index(names, dtype=str)), table.notes
+    return cells.set_axis(pd.Index(names, dtype=str))
 
 
-def _label_column(header: list[str], path: FilePath) -> list[int]:
+def _has_header(table: Table) -> bool:
+    """A first row that holds a number, or a label of the rows below, is a sample."""
+    corner, second = table.first_row[:2]
+    if is_corner(corner):
+        return True
+    below = set(table.cells(header=False, dtype=str)[1][1:])
+    return not (is_number(second) or any(same_value(second, label) for label in below))
+
+
+def _label_column(header: list[str], path: FilePath) -> int:
     if not header:
         raise InputError(f"{path} has sample names but no column of classes.")
     ranks = [[i for i, h in enumerate(header) if r.fullmatch(keyword(h))] for r in LABEL_HEADINGS]
@@ -114,12 +119,12 @@ def _label_column(header: list[str], path: FilePath) -> list[int]:
             f"{path} has several columns that could hold the classes: "
             f"{name_some((header[i] for i in found), 20)}. Choose one with column=."
         )
-    return found
+    return found[0]
 
 
-def _read_cls(path: Path) -> pd.Series:
+def _read_cls(path: Path, encoding: str | None) -> pd.Series:
     """GenePattern's format: the sizes, "#" and the class names, and a class for each sample."""
-    lines = read_lines(path)
+    lines = read_lines(path, encoding)
     if len(lines) < 3 or not lines[1].startswith("#"):
         raise InputError(f"{path} is not a CLS file of classes: its second line must start with #.")
     classes, entries = lines[1].lstrip("#").split(), " ".join(lines[2:]).split()
@@ -135,7 +140,11 @@ def _read_cls(path: Path) -> pd.Series:
         raise InputError(f"{path} names {len(classes)} classes but uses {name_some(codes)}.")
     labels = pd.Series(entries).map(dict(zip(codes, classes, strict=True)))
     partner = path.with_suffix(".gct")
-    return name_by_position(labels, read_counts(partner).index) if partner.exists() else labels
+    if not partner.exists():
+        return labels
+    # Only the names are wanted, so faults in the counts are left to whoever reads those.
+    counts = read_counts(partner, sum_duplicates=True, estimated=True, encoding=encoding)
+    return name_by_position(labels, counts.index)
 
 
 def name_by_position(labels: pd.Series, samples: pd.Index) -> pd.Series:

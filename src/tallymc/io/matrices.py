@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError, name_some
-from tallymc.io.tables import check_size
-from tallymc.io.text import FilePath, read_bytes, tidy, to_utf8
+from tallymc.io.files import FilePath, check_size, read_bytes, to_utf8
+from tallymc.io.text import tidy
 
 MATRIX_MARKET = re.compile(r"(?i)(.*?)(matrix)?\.mtx(\.gz)?")
 # The files that name the rows and the columns, as Cell Ranger and Expression Atlas call them.
@@ -75,12 +75,12 @@ def from_matrix(
     return pd.DataFrame(dense, index, header, copy=False)
 
 
-def read_matrix_market(path: Path) -> pd.DataFrame:
+def read_matrix_market(path: Path, encoding: str | None) -> pd.DataFrame:
     """A .mtx file as it is laid out, named by the lists of genes and samples beside it."""
     from scipy.io import mminfo, mmread
 
     content = read_bytes(path)
-    rows, columns = _names_beside(path, ROW_FILES), _names_beside(path, COLUMN_FILES)
+    rows, columns = (_names_beside(path, kinds, encoding) for kinds in (ROW_FILES, COLUMN_FILES))
     try:
         height, width, entries, *_ = mminfo(io.BytesIO(content))
         check_size(height, width, path)
@@ -96,12 +96,12 @@ def read_matrix_market(path: Path) -> pd.DataFrame:
     return from_matrix(matrix, rows, columns, path)
 
 
-def _names_beside(path: Path, kinds: tuple[str, ...]) -> list[str]:
+def _names_beside(path: Path, kinds: tuple[str, ...], encoding: str | None) -> list[str]:
     prefix = MATRIX_MARKET.sub(r"\1", path.name)
     starts = tuple(prefix + joint + kind for kind in kinds for joint in ("", ".", "_"))
     beside = sorted(other for other in path.parent.iterdir() if other.name.startswith(starts))
     beside += [other for kind in kinds for other in sorted(path.parent.glob(f"{kind}t*"))]
     if not beside:
         raise InputError(f"{path} needs a list of names beside it, such as {kinds[0]}tsv.")
-    lines = to_utf8(read_bytes(beside[0]), beside[0]).decode().splitlines()
+    lines = to_utf8(read_bytes(beside[0]), beside[0], encoding).decode().splitlines()
     return [line.partition("\t")[0] for line in lines if line.strip()]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from tallymc.errors import InputError
-from tallymc.io.text import FilePath
+from tallymc.io.files import FilePath
 
 # Text that a spreadsheet would run. A signed number or a sign alone, as in "+" and "-1", is safe.
 FORMULA = re.compile(r"(?![-+][\d.]*\Z)\s*[-+=@]|[\t\r]")

@@ -1,4 +1,4 @@
-"""The one table reader: it finds the separator and the first row, and parses the cells.
+"""The one table reader, from a text file or workbook to cells.
 
 What the rows and columns mean is left to the readers of counts, labels and categories.
 """
@@ -7,8 +7,7 @@ import csv
 import io
 import re
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -17,32 +16,14 @@ import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError, name_some
+from tallymc.io import outline
 from tallymc.io.excel import WORKBOOK_STARTS, sheet_as_csv
-from tallymc.io.text import FilePath, keyword, read_bytes, tidy, to_utf8
+from tallymc.io.files import FilePath, check_size, read_bytes, to_utf8
+from tallymc.io.headings import Row, find_name_column
+from tallymc.io.text import tidy
 
-type Row = list[str]
-
-MAX_CELLS = 500_000_000
-MAX_COLUMNS = 2_000_000
-# How many rows are looked at to tell the layout.
-HEAD_ROWS = 40
-# Spaces and bars also occur within names, so they need better evidence.
-SEPARATOR_WEIGHTS = {"\t": 1.0, ",": 1.0, ";": 1.0, " ": 0.5, "|": 0.5}
 # Blank lines; and comments, code fences and Excel's line that names the separator.
 SKIPPED = re.compile(rb'(?:[\s,;|"]|\xc2\xa0)*+$|\s*+(?P<comment>#[ #!]|```|"?sep=.[\s,;"]*$)')
-NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
-# What R and pandas call a column of row names that had no heading.
-UNNAMED = re.compile(r"|X|V1|\.\.\.1|Unnamed: 0|index|[Rr]ow\.?names?|#")
-# Headings of a column of names, as keywords, the most telling first.
-NAME_HEADINGS = [
-    re.compile(r"(sample|gene|feature|target|transcript)s?(ids?)?|ids?"),
-    re.compile(
-        r"(name|symbol|genesymbol|sample|gene|feature|transcript|"
-        r"ensembl|ensemblgene|entrez|entrezgene|mirna|otu|probe|run|file"
-        r"|library|patient|subject|specimen|barcode|accession|strain|isolate|row|record|sequence"
-        r"|tracking)(ids?|names?)?"
-    ),
-]
 
 
 @dataclass
@@ -70,23 +51,9 @@ class Table:
     def first_row(self) -> Row:
         return self.head[0][: self.width]
 
+    @property
     def name_column(self) -> int:
-        """Which column names the rows: the first, unless the header points to another."""
-        header, below = self.first_row, self.head[1:]
-        if UNNAMED.fullmatch(header[0]):
-            firsts = [row[0] for row in below]
-            counting = [[str(start + n) for n in range(len(below))] for start in (0, 1)]
-            next_is_name = is_name_heading(header[1]) or (
-                len({row[1] for row in below if not is_number(row[1])}) == len(below)
-                and len(header) > 2
-            )
-            return int(firsts in counting and next_is_name)
-        keywords = list(map(keyword, header))
-        known = [i for rank in NAME_HEADINGS for i, k in enumerate(keywords) if rank.fullmatch(k)]
-        distinct = len({row[0] for row in below}) == len(below)
-        if distinct and (0 in known or not any(is_number(row[0]) for row in below)):
-            return 0
-        return known[0] if known else 0
+        return find_name_column(self.first_row, self.head[1:])
 
     def cells(self, *, header: bool, dtype: Any) -> pd.DataFrame:
         """The rows below any header, with columns numbered from 0. No text stands for missing."""
@@ -123,7 +90,7 @@ class Table:
     def check_rows(self, *, allow_short: bool) -> None:
         """Refuse the first row that has more cells than the first row, or fewer."""
         rows = _split(self.lines, self.separator)
-        needed, start = 0 if allow_short else _last_filled(self.first_row), 0
+        needed, start = 0 if allow_short else outline.last_filled(self.first_row), 0
         try:
             for row in rows:
                 if any(map(str.strip, row[self.width :])) or (start and len(row) < needed):
@@ -136,9 +103,9 @@ class Table:
             line = self.line_numbers[start]
             raise InputError(f"{self.path}, line {line}: a quote is never closed.") from error
 
-    def row_names(self, column: Iterable[str], *, header: bool) -> list[str]:
+    def row_names(self, column: pd.Series, *, header: bool) -> list[str]:
         """The cells of a column as names, none of them blank."""
-        names = [tidy(name) for name in column]
+        names = list(map(tidy, column.tolist()))
         if "" in names:
             line = self.line_numbers[names.index("") + header]
             raise InputError(f"{self.path}, line {line}: the row has no name.")
@@ -150,16 +117,16 @@ class Table:
         return rows.line_num
 
 
-def open_table(path: FilePath, sheet: str | None = None) -> Table:
+def open_table(path: FilePath, sheet: str | None, encoding: str | None) -> Table:
     """Find the table in a text file or workbook."""
-    content = read_bytes(path)
-    from_workbook = content.startswith(WORKBOOK_STARTS)
-    content, notes = (
-        sheet_as_csv(content, path, sheet) if from_workbook else (to_utf8(content, path), [])
-    )
+    content, notes = read_bytes(path), list[str]()
+    if from_workbook := content.startswith(WORKBOOK_STARTS):
+        content, notes = sheet_as_csv(content, path, sheet)
+    else:
+        content = to_utf8(content, path, encoding)
     lines = content.splitlines() if b"\r" in content else content.split(b"\n")  # Four times faster.
     del content
-    skipped = {n: found for n, line in enumerate(lines, 1) if (found := SKIPPED.match(line))}
+    skipped = {n: found for n, found in enumerate(map(SKIPPED.match, lines), 1) if found}
     blank = {n for n, found in skipped.items() if not found["comment"]}
     numbers = [n for n in range(1, len(lines) + 1) if n not in skipped]
     lines = [lines[number - 1] for number in numbers]
@@ -167,25 +134,18 @@ def open_table(path: FilePath, sheet: str | None = None) -> Table:
         raise InputError(f"{path} is empty.")
     if within := [n for n in skipped if numbers[0] < n < numbers[-1] and n not in blank]:
         notes.append(f"Skipped comments within the table, on line {name_some(within)}.")
-    try:
-        separator = "," if from_workbook else _find_separator(lines[:HEAD_ROWS], path)
-        if separator == " ":
-            lines = [line.strip() for line in lines]
-        lines = _without_margin(lines, separator.encode())
-        reader = _split(lines, separator)
-        rows, ends = [], [0]
-        for row in islice(reader, HEAD_ROWS):
-            rows.append([tidy(cell) for cell in row])
-            ends.append(reader.line_num)
-    except csv.Error as error:
-        raise InputError(f"{path} is not a table, or has a quote that is never closed.") from error
 
-    start = _count_titles(rows, [numbers[end - 1] + 1 in blank for end in ends[1:]])
+    separator = "," if from_workbook else outline.find_separator(lines[: outline.HEAD_ROWS])
+    if separator == " ":
+        lines = [line.strip() for line in lines]
+    lines = outline.without_margin(lines, separator.encode())
+    rows, ends = _first_rows(lines, separator, path)
+    start = outline.count_titles(rows, [numbers[end - 1] + 1 in blank for end in ends[1:]])
     titles, head = rows[:start], rows[start:]
-    if titles and not is_gct(titles):
+    if titles and not outline.is_gct(titles):
         texts = [" ".join(filter(None, row))[:60] for row in titles]
         notes.append(f"Skipped what stands above the table: {name_some(texts)}.")
-    if _is_short_header(head):
+    if outline.is_short_header(head):
         head[0].insert(0, "")
     width, longest = len(head[0]), max(map(len, head))
     if width < 2:
@@ -196,124 +156,18 @@ def open_table(path: FilePath, sheet: str | None = None) -> Table:
     return Table(path, separator, lines[first:], numbers[first:], head, width, titles, notes)
 
 
-def check_size(rows: int, columns: int, source: object) -> None:
-    """Refuse a table past the limits before any memory is spent on it."""
-    if rows * columns > MAX_CELLS or columns > MAX_COLUMNS:
-        raise InputError(
-            f"{source} has {rows:,} rows and {columns:,} columns, past the limit of "
-            f"{MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. Read a part of it."
-        )
-
-
-def find_columns(header: Sequence[str], wanted: Iterable[str], source: object) -> list[int]:
-    """Where the named columns are. Letter case and punctuation matter only to break a tie."""
-    positions = []
-    for name in wanted:
-        found = [i for i, heading in enumerate(header) if heading == name]
-        found = found or [i for i, other in enumerate(header) if keyword(other) == keyword(name)]
-        if len(found) != 1:
-            raise InputError(
-                f"{source} has {'more than one' if found else 'no'} column {name!r}. "
-                f"Its columns are {name_some(filter(None, header), 20)}."
-            )
-        positions += found
-    return positions
-
-
-def is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell))
-
-
-def is_name_heading(cell: str) -> bool:
-    """Whether a cell is a usual heading for a column of names, such as "Gene ID"."""
-    return any(rank.fullmatch(keyword(cell)) for rank in NAME_HEADINGS)
-
-
-def is_corner(cell: str) -> bool:
-    """Whether a cell can only be the corner of a header, and not the name of a row."""
-    return cell in ("", "Unnamed: 0") or is_name_heading(cell)
-
-
-def is_gct(rows: list[Row]) -> bool:
-    """GCT files open with a version and a line of dimensions."""
-    return len(rows) > 1 and rows[0][0] in ("#1.2", "#1.3")
+def _first_rows(lines: list[bytes], separator: str, path: FilePath) -> tuple[list[Row], list[int]]:
+    """The rows that show the layout, and the line on which each ends, after a first 0."""
+    reader, rows, ends = _split(lines, separator), [], [0]
+    try:
+        for row in islice(reader, outline.HEAD_ROWS):
+            rows.append(list(map(tidy, row)))
+            ends.append(reader.line_num)
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table, or has a quote that is never closed.") from error
+    return rows, ends
 
 
 def _split(lines: Iterable[bytes], separator: str) -> Any:
     text: Iterator[str] = (line.decode() + "\n" for line in lines)
     return csv.reader(text, delimiter=separator, skipinitialspace=True)
-
-
-def _find_separator(lines: list[bytes], path: FilePath) -> str:
-    """The separator that splits the most lines into the same number of cells."""
-    scores = {}
-    for separator, weight in SEPARATOR_WEIGHTS.items():
-        # Quoted text is blanked, since a quote opens a cell only after the right separator.
-        bare = (re.sub(rb'"[^"]*"', b"_", line).strip(b" ") for line in lines)
-        if separator == " ":
-            bare = (re.sub(rb" +", b" ", line) for line in bare)
-        marks = Counter(filter(None, (line.count(separator.encode()) for line in bare)))
-        if marks:
-            usual, times = marks.most_common(1)[0]
-            scores[separator] = (weight * (times + marks.total()), separator == "\t", usual)
-    if not scores:
-        raise InputError(f"{path} has one column, where names and values are needed.")
-    return max(scores, key=scores.__getitem__)
-
-
-def _without_margin(lines: list[bytes], separator: bytes) -> list[bytes]:
-    """Drop the empty columns to the left of a table. Its titles may lie within them."""
-    if not lines[-1].startswith(separator):
-        return lines
-    indents = [len(line) - len(line.lstrip(separator)) for line in lines]
-    margin = min(indents[min(len(lines), HEAD_ROWS) // 2 :])
-    return [line[min(margin, indent) :] for line, indent in zip(lines, indents, strict=True)]
-
-
-def _last_filled(row: Row) -> int:
-    return next((len(row) - i for i, cell in enumerate(reversed(row)) if cell), 0)
-
-
-def _filled(row: Row) -> int:
-    return len(row) - row.count("")
-
-
-def _is_short_header(rows: list[Row]) -> bool:
-    """R's write.table leaves out the heading of the row names."""
-    header, *below = rows
-    longer = sum(_last_filled(row) == len(header) + 1 for row in below)
-    return all(header) and 2 * longer > len(below)
-
-
-def _count_titles(rows: list[Row], blank_follows: list[bool]) -> int:
-    """How many rows stand above the table: titles, export details, names of groups of columns."""
-    if is_gct(rows) and len(rows) > 2:
-        return 2
-    width = sorted(map(_last_filled, rows))[len(rows) * 3 // 4]
-    start = 0
-    for i, row in enumerate(rows[:-1]):
-        filled, following = _filled(row), rows[i + 1]
-        sparse = filled <= width / 2 and (width > 2 or bool(row[0]))
-        grouping = not row[0] and len(set(row)) <= filled
-        detail = filled == 2 and row[0].endswith(":")
-        if not (sparse or grouping or detail):
-            break
-        is_short = width == 2 and len(row) == 1
-        if (
-            (sparse and blank_follows[i])
-            or (len(row) <= 2 and len(row) < width - 1)
-            or (is_corner(following[0]) and _filled(following) >= width - 1)
-            or (not is_short and _looks_like_header(following, rows[i + 2 :], width))
-        ):
-            start = i + 1
-    return start
-
-
-def _looks_like_header(row: Row, below: list[Row], width: int) -> bool:
-    """Whether a row is full of distinct words that do not recur below."""
-    headings = set(filter(None, row))
-    return (
-        len(headings) == _last_filled(row) - (not row[0]) >= max(2, width - 1)
-        and not any(map(is_number, headings))
-        and not any(cell in headings for other in below for cell in other)
-    )

@@ -1,69 +1,19 @@
-"""From a path to UTF-8 text, and the rules for the names in it."""
+"""Users' names: tidied on the way in, checked, and made harmless on the way out."""
 
-import bz2
-import gzip
-import io
-import lzma
 import re
 import unicodedata
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from os import PathLike
-from pathlib import Path
-from typing import Any
-
-import charset_normalizer
+from collections.abc import Iterable, Sequence
 
 from tallymc.errors import InputError, name_some
 
-type FilePath = str | PathLike[str]
-
-MAX_BYTES = 2 * 2**30
-# What editors and spreadsheets write. A wider choice misreads files that have few accents.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
+# Control characters, marks that reverse the direction of text, and bytes that did not decode.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def read_bytes(path: FilePath, most: int = MAX_BYTES + 1) -> bytes:
-    """The content of a file or pipe, or its start, unpacked if it is compressed."""
-    try:
-        _check_size(path, Path(path).stat().st_size)
-        with Path(path).open("rb") as file:
-            start = file.peek(8)
-            opener = next((OPENERS[magic] for magic in OPENERS if start.startswith(magic)), None)
-            unpacked = opener(file) if opener else file
-            content = io.BytesIO()
-            while content.write(unpacked.read(min(2**24, most - content.tell()))):
-                _check_size(path, content.tell())
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        reason = getattr(error, "strerror", None) or "the compressed file is cut off or damaged"
-        raise InputError(f"Cannot read {path}: {reason}.") from error
-    if not content.tell():
-        raise InputError(f"{path} is empty.")
-    return content.getvalue()
-
-
-def to_utf8(content: bytes, path: FilePath) -> bytes:
-    """Text as UTF-8 with no byte-order mark. Parsers take that without a further copy."""
-    # With next to no text to judge by, the first encoding that fits every byte wins. Judging by
-    # how the text reads would turn a short "xAé" in UTF-8 into "xAÃ©".
-    text = charset_normalizer.from_bytes(
-        content, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if text is None or "\0" in str(text):
-        raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252.")
-    return content if text.encoding == "utf_8" and not text.bom else text.output()
-
-
-def read_lines(path: FilePath) -> list[str]:
-    """The lines of a small file that are not blank, tidied."""
-    lines = to_utf8(read_bytes(path), path).decode().splitlines()
-    return list(filter(None, map(tidy, lines)))
+def printable(text: str) -> str:
+    """The text with those characters spelt out as Python escapes."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def tidy(name: str) -> str:
@@ -97,8 +47,3 @@ def check_unique(names: Iterable[object], what: str, source: object, advice: str
     """Refuse names that occur twice, and list them."""
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise InputError(f"{source} has duplicate {what} names: {name_some(repeated)}.{advice}")
-
-
-def _check_size(path: FilePath, size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(f"{path} holds more than the limit of {MAX_BYTES / 2**30:g} GiB.")

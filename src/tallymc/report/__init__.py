@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from sklearn.utils.validation import check_is_fitted
 
+from tallymc.io.files import FilePath
 from tallymc.io.outputs import check_writable, write_files
-from tallymc.io.text import FilePath
 from tallymc.report.page import Page
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 
-from tallymc.io.printable import printable
+from tallymc.io.text import printable
 
 LIBRARIES = ("tallymc", "pymc", "arviz", "numba", "numpy", "scipy", "pandas", "scikit-learn")
 LONGEST_SETTING = 300
