@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
 
 import tallymc as tm
 from tallymc import InputError, studies
@@ -149,3 +150,15 @@ def test_a_seed_fixes_all_and_the_order_of_labels_and_genes_nothing():
 def test_bad_input_is_named(options, message):
     with pytest.raises(InputError, match=message):
         studies.holdout_study(COUNTS, LABELS, **{"classifiers": {"spy": Spy()}} | options)
+
+
+def test_depths_worked_out_once_give_the_errors_of_separate_fits():
+    counts, labels = tm.studies.simulate_transcriptome(15, 100)
+    peers = tm.studies.strong_peers(genes=10)
+    wrapped = {name: make_pipeline(peer) for name, peer in peers.items()}
+    once, apart = (
+        tm.studies.holdout_study(counts, labels, classifiers, 12, 3).errors
+        for classifiers in (peers, wrapped)
+    )
+    pd.testing.assert_frame_equal(once, apart)
+    assert once["error"].nunique() > 2

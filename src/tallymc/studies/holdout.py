@@ -15,8 +15,8 @@ from tallymc.obc.decision import ClassPrior
 from tallymc.obc.tables import Schema, as_frame, by_sample, samples_in_rows
 from tallymc.studies.problems import Seed
 from tallymc.studies.results import Study
-from tallymc.studies.running import conditions_of, run_study
-from tallymc.studies.splits import GeneSplit, Split, TableSplit, draw_genes
+from tallymc.studies.running import check_classifiers, conditions_of, run_study
+from tallymc.studies.splits import GeneSplit, Split, TableSplit, draw_genes, takes_upper_quartiles
 
 _ATTEMPTS = 1000
 
@@ -72,9 +72,9 @@ class _Holdout:
 
     sampling: _Sampling
     data: TrainingData
-    table: pd.DataFrame | None = None
-    random_genes: int | None = None
-    estimated_depth: bool = False
+    table: pd.DataFrame | None
+    random_genes: int | None
+    estimated_depth: bool
 
     @property
     def shares(self) -> pd.Series:
@@ -87,7 +87,9 @@ class _Holdout:
         table = pd.DataFrame(data.counts, columns=data.genes) if self.table is None else self.table
         cells = pd.util.hash_pandas_object(table).to_numpy(), repr(table.columns.tolist())
         sampling = vars(self.sampling) | {"shares": shares}
-        return cells, sampling, data.depth, self.random_genes, self.estimated_depth
+        # A table implies its depths, which are worked out only if some classifier wants them.
+        depth = data.depth if self.table is None else None
+        return cells, sampling, depth, self.random_genes, self.estimated_depth
 
     def __sizeof__(self) -> int:
         """Dask sends an argument to its workers once, not with each task, if it looks large."""
@@ -96,14 +98,15 @@ class _Holdout:
     def split(self, rng: np.random.Generator, n_train: int, **swept: Any) -> Split:
         genes = draw_genes(len(self.data.genes), self.random_genes, rng)
         rows, others = self.sampling.divide(n_train, rng)
-        train, test = self.data.with_samples(rows), self.data.with_genes(genes).with_samples(others)
-        told = self.sampling.told(rows)
-        if self.table is not None:
-            return TableSplit(train, test, *told, self.table.iloc[rows], self.table.iloc[others])
+        drawn = self.data if self.random_genes is None else self.data.with_genes(genes)
+        train, test = self.data.with_samples(rows), drawn.with_samples(others)
         # An upper quartile needs no other sample. Only its unit is learnt, in training.
         unit = np.exp(np.log(train.depth).mean()) if self.estimated_depth else 1.0
         train, test = (replace(part, depth=part.depth / unit) for part in (train, test))
-        return GeneSplit(train, test, *told)
+        told = self.sampling.told(rows)
+        if self.table is None:
+            return GeneSplit(train, test, *told)
+        return TableSplit(train, test, *told, self.table.iloc[rows], self.table.iloc[others])
 
 
 def _shares(data: TrainingData, class_prior: Any) -> pd.Series:
@@ -166,17 +169,18 @@ def holdout_study(
     """
     counts = samples_in_rows(counts, labels)
     frame, labels = as_frame(counts), by_sample(labels, counts, "label")
-    if random_genes is not None:
-        data = Schema.learn(frame, labels, "upper_quartile", depth_column, None)[1]
-        data = _eligible(data, mean_count)
-    elif mean_count is None and depth_column is None:
-        # The cells are left for the classifiers to judge, since some may not be counts.
-        data = Schema.learn(pd.DataFrame(0, frame.index, [0]), labels, "none", None, None)[1]
-    else:
+    if random_genes is None and not (mean_count is None and depth_column is None):
         raise InputError(
             "mean_count and depth_column go with random_genes. Without it, give such settings to "
             "each classifier."
         )
+    check_classifiers(classifiers)
+    if random_genes is not None or any(map(takes_upper_quartiles, classifiers.values())):
+        data = Schema.learn(frame, labels, "upper_quartile", depth_column, None)[1]
+    else:
+        # The cells are left for the classifiers to judge, since some may not be counts.
+        data = Schema.learn(pd.DataFrame(0, frame.index, [0]), labels, "none", None, None)[1]
+    data, table = (data, frame) if random_genes is None else (_eligible(data, mean_count), None)
     if groups is not None:
         groups = pd.factorize(by_sample(groups, counts, "group"))[0]
     shares = _shares(data, class_prior)
@@ -185,9 +189,7 @@ def holdout_study(
     for condition in conditions:
         sampling.class_sizes(**condition)
     return run_study(
-        _Holdout(sampling, data, table=frame)
-        if random_genes is None
-        else _Holdout(sampling, data, None, random_genes, estimated_depth=depth_column is None),
+        _Holdout(sampling, data, table, random_genes, estimated_depth=depth_column is None),
         conditions,
         classifiers,
         repeats,

@@ -51,6 +51,11 @@ def conditions_of(
     return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
 
 
+def check_classifiers(classifiers: object) -> None:
+    if not isinstance(classifiers, Mapping) or not classifiers:
+        raise InputError('classifiers must be a dictionary by name, such as {"LDA": LDA()}.')
+
+
 def _run_repeat(
     design: Design, condition: Condition, seed: int, repeat: int, due: dict[str, tuple[str, Any]]
 ) -> tuple[int, dict[str, FloatArray]]:
@@ -82,8 +87,6 @@ def run_study(
 ) -> Study:
     """Try each classifier on each repeat of each condition that the checkpoint lacks."""
     whole_number("repeats", repeats)
-    if not isinstance(classifiers, Mapping) or not classifiers:
-        raise InputError('classifiers must be a dictionary by name, such as {"LDA": LDA()}.')
     rng = np.random.default_rng(random_state)
     seed = int(random_state if isinstance(random_state, Integral) else rng.integers(2**32))
     if checkpoint is None:

@@ -12,7 +12,7 @@ from tallymc.errors import InputError
 from tallymc.sampling import whole_number
 from tallymc.studies.problems import Problem, Seed
 from tallymc.studies.results import Study
-from tallymc.studies.running import conditions_of, run_study
+from tallymc.studies.running import check_classifiers, conditions_of, run_study
 from tallymc.studies.splits import GeneSplit, draw_genes
 
 
@@ -64,6 +64,7 @@ def simulation_study(
     random_genes : how many genes each repeat draws for all classifiers; None leaves them all.
     sweep : keywords of `generator` and the values to try, such as {"mean_gap": [0, 0.5, 1]}.
     """
+    check_classifiers(classifiers)
     conditions = conditions_of(n_train, sweep)
     whole_number("n_test", n_test)
     if odd := [size for size in (*np.atleast_1d(n_train), n_test) if size % 2]:

@@ -67,15 +67,34 @@ class Split(ABC):
         classifier.fit(table, labels, **({"groups": self.groups} if takes_groups else {}))
         return classifier
 
+    def _from_known_depths(self, classifier: CountClassifier) -> np.ndarray:
+        train, test = self.train, self.test
+        # Checking the same tables and settings again would take longer than these small fits.
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            position = {gene: index for index, gene in enumerate(test.genes)}
+            used = np.array([position[gene] for gene in classifier.fit_checked(train).genes_])
+            return train.labels[classifier.classify(test.with_genes(used))]
+
+
+def takes_upper_quartiles(classifier: Any) -> bool:
+    """Whether it is one of ours, whose depths a study can work out once for all its splits."""
+    return (
+        isinstance(classifier, CountClassifier)
+        and type(classifier).__module__.startswith("tallymc.")
+        and (classifier.normalization, classifier.depth_column) == ("upper_quartile", None)
+    )
+
 
 @dataclass(frozen=True)
 class TableSplit(Split):
-    """Every classifier gets the rows of the user's table as they are."""
+    """Classifiers get the rows of the user's table, or the same counts already checked."""
 
     train_table: pd.DataFrame
     test_table: pd.DataFrame
 
     def _predictions(self, classifier: Any) -> np.ndarray:
+        if takes_upper_quartiles(classifier):
+            return self._from_known_depths(classifier)
         return self._fit(classifier, self.train_table).predict(self.test_table)
 
 
@@ -95,11 +114,7 @@ class GeneSplit(Split):
         if isinstance(classifier, OptimalBayesianClassifier):
             known, new = (_frame(data).assign(**{_DEPTH: data.depth}) for data in (train, test))
             return self._fit(classifier.set_params(depth_column=_DEPTH), known).predict(new)
-        # Checking the same tables and settings again would take longer than these small fits.
-        with config_context(assume_finite=True, skip_parameter_validation=True):
-            position = {gene: index for index, gene in enumerate(test.genes)}
-            used = np.array([position[gene] for gene in classifier.fit_checked(train).genes_])
-            return train.labels[classifier.classify(test.with_genes(used))]
+        return self._from_known_depths(classifier)
 
 
 def _frame(data: TrainingData) -> pd.DataFrame:
