@@ -25,7 +25,7 @@ from tallymc.plots.style import MARKERS, PALETTE, literal, new_axes
 if TYPE_CHECKING:
     from tallymc.obc.classifier import OptimalBayesianClassifier
 
-_GRID = 60
+_GRID = 45
 _ERROR_LEVELS = 0.01, 0.05, 0.2
 
 

@@ -10,12 +10,13 @@ from tallymc.errors import name_some
 from tallymc.io.text import counted
 from tallymc.obc.classifier import OptimalBayesianClassifier
 from tallymc.obc.error import ErrorEstimate
-from tallymc.obc.trace import data_of
+from tallymc.obc.trace import data_of, n_draws_of
 from tallymc.report.page import Page, Section, percent
 
 MOST_GENES = 15
 MOST_CHECKS = 12
 MOST_CHECKED_GENES = 50
+CHECKED_DRAWS = 500
 
 
 def classifier_page(fit: OptimalBayesianClassifier) -> Page:
@@ -96,7 +97,7 @@ def _sections(
             "alone. Genes picked for separating these samples will separate new ones less well.",
             lambda: plots.plot_decision_boundary(fit, list(effects.index[:2])),
         )
-    checks = _on_genes(fit, effects.index[:MOST_CHECKED_GENES]).check_fit()
+    checks = _margin(fit, effects.index[:MOST_CHECKED_GENES]).check_fit()
     outside = ~checks["observed"].between(checks["lower"], checks["upper"])
     leading = effects.index[: max(1, MOST_CHECKS // len(fit.classes_))]
     yield Section(
@@ -108,8 +109,10 @@ def _sections(
     )
 
 
-def _on_genes(fit: OptimalBayesianClassifier, genes: pd.Index) -> OptimalBayesianClassifier:
-    """The fit's margin over some genes, which is far quicker to simulate from."""
-    positions = np.flatnonzero(pd.Index(fit.genes_).isin(genes))
-    margin = fit.trace_.isel(gene=positions, gene_other=positions, missing_dims="ignore")
+def _margin(fit: OptimalBayesianClassifier, genes: pd.Index) -> OptimalBayesianClassifier:
+    """The fit over some of its genes and draws, which is far quicker to simulate from."""
+    kept = np.flatnonzero(pd.Index(fit.genes_).isin(genes))
+    draws = slice(None, None, max(n_draws_of(fit.trace_) // CHECKED_DRAWS, 1))
+    trace = fit.trace_.drop_nodes("posterior_predictive", errors="ignore")
+    margin = trace.isel(gene=kept, gene_other=kept, draw=draws, missing_dims="ignore")
     return OptimalBayesianClassifier.from_idata(margin)
