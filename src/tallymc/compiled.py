@@ -26,8 +26,17 @@ _LN2 = math.log(2)
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-_ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12))
+_ATANH_SERIES = tuple(2 / (2 * power + 1) for power in range(10))
+
+
+@inlined
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    """Horner's rule on pairs of terms, which halves the chain of steps that wait on each other."""
+    total = coefficients[-2] + coefficients[-1] * x
+    for power in range(len(coefficients) - 4, -1, -2):
+        total = total * (x * x) + (coefficients[power] + coefficients[power + 1] * x)
+    return total
 
 
 @inlined
@@ -36,10 +45,7 @@ def exp(x: float) -> float:
     x = x if x > -690.0 else -690.0
     x = x if x < 690.0 else 690.0
     shifted = x * (1 / _LN2) + _ROUNDER
-    rest = x - (shifted - _ROUNDER) * _LN2
-    series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
+    series = _polynomial(_EXP_SERIES, x - (shifted - _ROUNDER) * _LN2)
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
@@ -50,8 +56,6 @@ def log(x: float) -> float:
     power = (bits - _ROOT_HALF_BITS) >> 52
     mantissa = np.int64(bits - (power << 52)).view(np.float64)
     ratio = (mantissa - 1) / (mantissa + 1)
-    series = 0.0
-    for coefficient in _ATANH_SERIES:
-        series = series * (ratio * ratio) + coefficient
+    series = _polynomial(_ATANH_SERIES, ratio * ratio)
     exponent = np.int64(power + _ROUNDER_BITS).view(np.float64) - _ROUNDER
     return exponent * _LN2 + series * ratio

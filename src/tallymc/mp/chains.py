@@ -1,7 +1,7 @@
 """Chains of a compiled kernel on threads: the draws of `pm.sample` without its start-up cost."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,9 +18,11 @@ type Chain = Callable[[int, int], Draws]
 # A chunk of draws takes about this many updates of a count's log rate: a fraction of a second.
 _UPDATES_PER_CHUNK = 2_000_000
 _LONGER_RUNS = (4, 16)
+# Gibbs chains are slow where their autocorrelation is high, so a few elements tell the worst.
+_WATCHED = 3
 
 
-def run_chains(chains: list[Chain], draws: int, sweeps: int, cells: int) -> Draws:
+def run_chains(chains: Sequence[Chain], draws: int, sweeps: int, cells: int) -> Draws:
     """Arrays of shape (chain, draw, ...). `cells` is the number of counts, a measure of work."""
     chunk = max(1, _UPDATES_PER_CHUNK // (cells * sweeps))
     stored: Draws = {}
@@ -43,7 +45,7 @@ def run_chains(chains: list[Chain], draws: int, sweeps: int, cells: int) -> Draw
 
 
 def sample_until_agreed(
-    chains: list[Chain],
+    chains: Sequence[Chain],
     dims: Mapping[str, tuple[str, ...]],
     coords: Mapping[str, np.ndarray],
     *,
@@ -61,8 +63,10 @@ def sample_until_agreed(
     for factor in (1, *_LONGER_RUNS):
         stored = run_chains(chains, draws, factor * sweeps, cells)
         stored["sweeps"] = np.full((len(chains), draws), factor * sweeps)
-        posterior = by_draw({name: stored.pop(name) for name in dims}, dims, coords)
-        verdict = diagnose(posterior, limits=limits)
+        posterior = by_draw(
+            {name: stored.pop(name) for name in dims if name in stored}, dims, coords
+        )
+        verdict = diagnose(posterior, limits=limits, most=_WATCHED)
         # Nearly independent draws that are merely too few gain nothing from more sweeps.
         too_few = verdict.ess > verdict.draws / 3 or verdict.draws < limits.ess
         if verdict.converged or too_few or not np.isfinite(verdict.rhat):

@@ -1,7 +1,7 @@
 """Whether the chains agree, in words."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,6 @@ import xarray as xr
 
 from tallymc.errors import name_some
 
-# Ranking every element of a large array would take longer than sampling it.
-_MOST_ELEMENTS = 30
 _FEWEST_DRAWS = 8
 
 
@@ -67,32 +65,46 @@ class Convergence:
         return advice
 
 
-def _monitored(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
+def worst(verdicts: Sequence[Convergence]) -> Convergence:
+    """The verdict on parts of one posterior that were sampled apart."""
+    least = min(verdicts, key=lambda verdict: verdict.ess)
+    return replace(
+        max(verdicts, key=lambda verdict: verdict.rhat), ess=least.ess, ess_of=least.ess_of
+    )
+
+
+def _monitored(variable: xr.DataArray, most: int) -> Iterator[tuple[str, np.ndarray]]:
     """Names and (chain, draw) values of a variable's elements; of a large one, the slowest."""
     dims, shape = variable.dims[2:], variable.shape[2:]
     elements = np.indices(shape).reshape(len(shape), int(np.prod(shape))).T
     if dims[-2:] == ("gene", "gene_other"):
         elements = elements[np.isin(elements[:, -2] - elements[:, -1], (0, 1))]
     names, values = [variable[dim].values for dim in dims], variable.values
-    if len(elements) > _MOST_ELEMENTS:
+    if len(elements) > most:
         # The autocorrelation about the mean of all chains also shows chains that lie apart.
         centred = values - values.mean(axis=(0, 1))
         lagged = np.einsum("cd...,cd...->...", centred[:, 1:], centred[:, :-1])
         slowness = lagged / (np.einsum("cd...,cd...->...", centred, centred) + 1e-30)
-        elements = elements[np.argsort(-slowness[*elements.T])[:_MOST_ELEMENTS]]
+        elements = elements[np.argsort(-slowness[*elements.T])[:most]]
     for element in elements:
         place = name_some(axis[index] for axis, index in zip(names, element, strict=True))
         yield f"{variable.name} of {place}" if dims else str(variable.name), values[:, :, *element]
 
 
-def diagnose(posterior: xr.Dataset, divergences: int = 0, limits: Limits = STRICT) -> Convergence:
+def diagnose(
+    posterior: xr.Dataset, divergences: int = 0, limits: Limits = STRICT, most: int = 30
+) -> Convergence:
+    """The verdict on the `most` slowest elements of each variable.
+
+    Ranking the draws of every element would take longer than sampling them.
+    """
     from arviz_stats.base import array_stats
 
     total = posterior.sizes["chain"] * posterior.sizes["draw"]
     varying = {
         name: values
         for variable in posterior.data_vars.values()
-        for name, values in _monitored(variable)
+        for name, values in _monitored(variable, most)
         if np.ptp(values) > 1e-12
     }
     if posterior.sizes["draw"] < _FEWEST_DRAWS or not varying:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tallymc.mp.factor.kernel import sweep
+from tallymc.mp.factor.kernel import gibbs
 from tallymc.mp.factor.learning import learn
 from tallymc.mp.factor.prior import BASELINE_SD
 from tallymc.mp.factor.sampling import sample_factor_model
@@ -27,7 +27,7 @@ def draw_from_prior(data, prior, rng):
     return State(rng.normal(mean, np.sqrt(variance)), coefficients, variance)
 
 
-def drift(change_prior):
+def drift(change_prior, latent_share=1.0):
     """The largest shift, in standard errors, of chains that start from the true parameters.
 
     Such a start is an exact posterior draw, so a right kernel leaves every average where it was.
@@ -50,6 +50,7 @@ def drift(change_prior):
         data, change_prior(prior), Moments(guess, guess * 0 + 1, prior.variance_scale)
     )
     assert len(target.proposals.slide) > 0
+    target = target._replace(proposals=target.proposals._replace(latent_share=latent_share))
 
     def summaries():
         standardised = state.coefficients / np.sqrt(state.variance)
@@ -58,21 +59,35 @@ def drift(change_prior):
         return np.vstack([*rows, residual**2 / state.variance])
 
     before, work = summaries(), Work.at(target, state)
-    for _ in range(60):
-        sweep(rng, target, state, work)
+    gibbs(
+        rng, target, state, work, 60, state.coefficients[None].copy(), state.variance[None].copy()
+    )
     np.testing.assert_allclose(work.residual, Work.at(target, state).residual, atol=1e-8)
     np.testing.assert_allclose(work.rate, np.exp(state.log_rate), rtol=1e-8)
     change = summaries() - before
     return np.max(abs(change.mean(axis=1)) / change.std(axis=1)) * np.sqrt(GENES)
 
 
-def test_the_sweep_preserves_the_joint_distribution():
-    assert drift(lambda prior: prior) < 4
+@pytest.mark.parametrize("latent_share", [1.0, 0.3], ids=["low counts", "pinned log rates"])
+def test_the_sweep_preserves_the_joint_distribution(latent_share):
+    assert drift(lambda prior: prior, latent_share) < 4
 
 
 @pytest.mark.parametrize("name", ["variance_scale", "effect_variances", "factor_variances"])
 def test_a_wrong_prior_would_be_noticed(name):
     assert drift(lambda prior: replace(prior, **{name: 1.6 * getattr(prior, name)})) > 4
+
+
+def test_blocks_of_genes_come_back_in_the_genes_order(monkeypatch):
+    table = small_table(genes=30, covariates=1)
+    learnt = learn(replace(table, counts=table.counts // (1 + np.arange(30) % 7)), "all")
+    whole = sample_factor_model(learnt, "gibbs", 1000, 2, np.random.default_rng(0))
+    monkeypatch.setattr("tallymc.mp.factor.sampling._BLOCK_GENES", 8)
+    joined = sample_factor_model(learnt, "gibbs", 1000, 2, np.random.default_rng(1))
+    assert list(joined.posterior["gene"]) == list(table.genes)
+    assert largest_z(joined.posterior, whole.posterior, ("mu", "sigma", "effect")) < 4.5
+    np.testing.assert_allclose(joined.moments.variance, whole.moments.variance, rtol=0.2)
+    np.testing.assert_allclose(joined.moments.coefficients, whole.moments.coefficients, atol=0.2)
 
 
 @pytest.mark.slow
@@ -82,13 +97,13 @@ def test_gibbs_agrees_with_nuts_on_the_declared_model():
     nuts = sample_factor_model(learnt, "nuts", 1500, 1, np.random.default_rng(1)).posterior
     names = ("mu", "cov", "effect")
 
-    def gibbs(prior):
+    def by_gibbs(prior):
         fit = learnt._replace(prior=prior)
         return sample_factor_model(fit, "gibbs", 2000, 2, np.random.default_rng(2)).posterior
 
-    assert largest_z(gibbs(learnt.prior), nuts, names) < 4.5
+    assert largest_z(by_gibbs(learnt.prior), nuts, names) < 4.5
     wrong = replace(learnt.prior, variance_scale=2 * learnt.prior.variance_scale)
-    assert largest_z(gibbs(wrong), nuts, names) > 4.5
+    assert largest_z(by_gibbs(wrong), nuts, names) > 4.5
 
 
 @pytest.mark.slow

@@ -1,8 +1,9 @@
 """The compiled Gibbs sweep of the default model.
 
 Genes are independent given the prior, so every inner loop runs over genes, side by side in
-memory. The conjugate updates mix well where counts are high. Where they are low the log rates
-cling to their means, so further moves shift or stretch parameters and log rates together.
+memory. Where counts are high they pin the log rates, which then need moving only now and again.
+Where they are low the log rates cling to their means, so further moves shift or stretch
+parameters and log rates together.
 """
 
 import numpy as np
@@ -27,6 +28,18 @@ def _add(out: FloatArray, times: float, vector: FloatArray) -> None:
 
 
 @part
+def _add_rows(out: FloatArray, weights: FloatArray, rows: FloatArray) -> None:
+    """out += weights @ rows. Four rows at a time save most of the traffic to `out`."""
+    rest = len(rows) % 4
+    for i in range(rest):
+        _add(out, weights[i], rows[i])
+    for i in range(rest, len(rows), 4):
+        a, b, c, d = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        for j in range(len(out)):
+            out[j] += a * rows[i, j] + b * rows[i + 1, j] + c * rows[i + 2, j] + d * rows[i + 3, j]
+
+
+@part
 def _update_latents(rng: np.random.Generator, target: Target, state: State, work: Work) -> None:
     precision = work.vectors[0]
     for j in range(len(precision)):
@@ -45,10 +58,15 @@ def _update_latents(rng: np.random.Generator, target: Target, state: State, work
 
 @part
 def _draw_components(
-    rng: np.random.Generator, target: Target, state: State, work: Work, row: int, norm: float
+    rng: np.random.Generator,
+    target: Target,
+    state: State,
+    work: Work,
+    row: int,
+    projection: FloatArray,
 ) -> None:
     """Draw each gene's mixture component, with the difference between classes integrated out."""
-    projection, total, cumulative = work.projection[row], work.vectors[1], work.cumulative
+    norm, total, cumulative = target.gram[row, row], work.vectors[1], work.cumulative
     variances = target.effect_variances
     chance = target.relative_variance[row - len(target.totals)]
     widest = variances[-1] + chance + 1 / norm
@@ -68,34 +86,44 @@ def _draw_components(
 
 
 @part
-def _project(target: Target, state: State, work: Work, row: int) -> float:
-    """Fill work.projection[row] with what that coefficient has to explain; returns its norm."""
-    column, projection, norm = target.design[row], work.projection[row], 0.0
-    _fill(projection, 0.0)
-    for i in range(len(column)):
-        _add(projection, column[i], work.residual[i])
-        norm += column[i] ** 2
-    _add(projection, norm, state.coefficients[row])
-    return norm
+def _summarise_residuals(target: Target, work: Work) -> None:
+    """All that the regression needs of the log rates, so that its cost is free of the samples."""
+    _fill(work.squares, 0.0)
+    for residual in work.residual:
+        for j in range(len(residual)):
+            work.squares[j] += residual[j] ** 2
+    for row in range(len(work.correlation)):
+        _fill(work.correlation[row], 0.0)
+        _add_rows(work.correlation[row], target.design[row], work.residual)
+
+
+@part
+def _catch_up_residuals(target: Target, work: Work) -> None:
+    for i in range(len(work.residual)):
+        _add_rows(work.residual[i], target.by_sample[i], work.drop)
+    for drop in work.drop:
+        _fill(drop, 0.0)
 
 
 @part
 def _draw_coefficient(
     rng: np.random.Generator, target: Target, state: State, work: Work, row: int
 ) -> None:
-    column, coefficient, change = target.design[row], state.coefficients[row], work.vectors[0]
-    norm = 0.0
-    for value in column:
-        norm += value**2
-    for j in range(len(change)):
-        change[j] = rng.standard_normal()
-    for j in range(len(change)):
+    coefficient, correlation, drop = state.coefficients[row], work.correlation[row], work.vectors[0]
+    norm = target.gram[row, row]
+    for j in range(len(drop)):
+        drop[j] = rng.standard_normal()
+    for j in range(len(drop)):
         spread = 1 / (norm + 1 / work.relative_variance[row, j])
-        drawn = spread * work.projection[row, j] + change[j] * np.sqrt(spread * state.variance[j])
-        change[j] = drawn - coefficient[j]
-        coefficient[j] = drawn
-    for i in range(len(column)):
-        _add(work.residual[i], -column[i], change)
+        mean = spread * (correlation[j] + norm * coefficient[j])
+        drop[j] = coefficient[j] - mean - drop[j] * np.sqrt(spread * state.variance[j])
+    for j in range(len(drop)):
+        work.squares[j] += drop[j] * (2 * correlation[j] + norm * drop[j])
+    _add(coefficient, -1.0, drop)
+    _add(work.drop[row], 1.0, drop)
+    for other in range(len(work.correlation)):
+        if target.gram[row, other] != 0:
+            _add(work.correlation[other], target.gram[row, other], drop)
 
 
 @part
@@ -104,35 +132,33 @@ def _update_regression(rng: np.random.Generator, target: Target, state: State, w
 
     The last two have orthogonal columns, so they integrate out of the variance's update.
     """
-    n_classes, squares = len(target.totals), work.vectors[2]
-    first_factor, stop = n_classes + target.n_covariates, len(target.design) - n_classes + 1
+    n_classes, squares, projection = len(target.totals), work.vectors[2], work.vectors[3]
+    first_factor = n_classes + target.n_covariates
     for j in range(len(squares)):
         work.relative_variance[0, j] = BASELINE_SD**2 / state.variance[j]
-    _fill(squares, 0.0)
-    _add(squares, target.variance_dof, target.variance_scale)
     for row in range(first_factor):
         if row == 0 or row >= n_classes:
-            _project(target, state, work, row)
             _draw_coefficient(rng, target, state, work, row)
-    for i in range(len(target.counts)):
-        for j in range(len(squares)):
-            squares[j] += work.residual[i, j] ** 2
-    for row in range(1, stop):
+    for j in range(len(squares)):
+        squares[j] = work.squares[j] + target.variance_dof * target.variance_scale[j]
+    for row in range(1, len(target.gram)):
         coefficient, relative = state.coefficients[row], work.relative_variance[row]
         if n_classes <= row < first_factor:
             for j in range(len(squares)):
                 squares[j] += coefficient[j] ** 2 / relative[j]
             continue
-        norm, projection = _project(target, state, work, row), work.projection[row]
+        norm = target.gram[row, row]
+        for j in range(len(squares)):
+            projection[j] = work.correlation[row, j] + norm * coefficient[j]
         if row < n_classes:
-            _draw_components(rng, target, state, work, row, norm)
+            _draw_components(rng, target, state, work, row, projection)
         for j in range(len(squares)):
             squares[j] += coefficient[j] * (2 * projection[j] - norm * coefficient[j])
             squares[j] -= projection[j] ** 2 / (norm + 1 / relative[j])
     shape = 0.5 * (target.variance_dof + len(target.counts) + target.n_covariates)
     for j in range(len(squares)):
         state.variance[j] = 0.5 * squares[j] / rng.standard_gamma(shape)
-    for row in range(1, stop):
+    for row in range(1, len(target.gram)):
         if not n_classes <= row < first_factor:
             _draw_coefficient(rng, target, state, work, row)
 
@@ -199,9 +225,20 @@ def _accept_shifts(rng: np.random.Generator, target: Target, state: State, work:
 
 @part
 def _stretch(rng: np.random.Generator, target: Target, state: State, work: Work) -> None:
-    """Scale the residual standard deviation with every departure from the class means."""
-    gain, step, growth = work.vectors[0], work.vectors[1], work.vectors[2]
-    n_classes = len(target.totals)
+    """Scale the residual standard deviation with every departure from the class means.
+
+    The baseline gives way, so that the log rates which hold a gene's counts stay where they are.
+    """
+    gain, step, growth, pivot = work.vectors[0], work.vectors[1], work.vectors[2], work.vectors[3]
+    n_classes, baseline = len(target.totals), state.coefficients[0]
+    _fill(pivot, 0.0)
+    for i in range(len(target.counts)):
+        departure = work.proposed_shift[i]
+        _fill(departure, target.offset[i])
+        _add_rows(departure, target.by_sample[i], state.coefficients[:n_classes])
+        for j in range(len(step)):
+            departure[j] = state.log_rate[i, j] - departure[j]
+            pivot[j] += target.proposals.count_share[i, j] * departure[j]
     _fill(gain, 0.0)
     _add(gain, target.variance_dof, target.variance_scale)
     for row in range(1, n_classes):
@@ -213,17 +250,16 @@ def _stretch(rng: np.random.Generator, target: Target, state: State, work: Work)
         growth[j] = exp(step[j]) - 1
         gain[j] *= 0.5 * (1 - 1 / (1 + growth[j]) ** 2) / state.variance[j]
         gain[j] -= (target.variance_dof + n_classes - 1) * step[j]
+        gain[j] += growth[j] * pivot[j] * (baseline[j] - growth[j] * pivot[j] / 2) / BASELINE_SD**2
     for i in range(len(target.counts)):
         shift = work.proposed_shift[i]
-        _fill(shift, -target.offset[i])
-        for row in range(n_classes):
-            _add(shift, -target.design[row, i], state.coefficients[row])
         for j in range(len(step)):
-            shift[j] = (shift[j] + state.log_rate[i, j]) * growth[j]
+            shift[j] = (shift[j] - pivot[j]) * growth[j]
     _accept_shifts(rng, target, state, work)
     for j in range(len(step)):
         growth[j] = exp(step[j])
         state.variance[j] *= growth[j] ** 2
+        baseline[j] -= (growth[j] - 1) * pivot[j]
     for scaled in (work.residual, state.coefficients[n_classes:]):
         for row in range(len(scaled)):
             for j in range(len(step)):
@@ -260,20 +296,26 @@ def _slide(rng: np.random.Generator, target: Target, state: State, work: Work, w
                 moved[row, j] += step[j] * direction[row, j]
 
 
-@kernel
-def sweep(rng: np.random.Generator, target: Target, state: State, work: Work) -> None:
-    """Update every variable once, in place."""
-    n_classes = len(target.totals)
+@part
+def _sweep(rng: np.random.Generator, target: Target, state: State, work: Work) -> None:
+    n_classes, latent_share = len(target.totals), target.proposals.latent_share
     # The counts see only the sum of an effect and its chance part, so the moves work on that.
     for row in range(1, n_classes):
         _add(state.coefficients[row], 1.0, state.coefficients[row - n_classes])
-    _update_latents(rng, target, state, work)
+    loose = latent_share == 1
+    if rng.random() < latent_share:
+        if not loose:
+            _catch_up_residuals(target, work)
+        _update_latents(rng, target, state, work)
+        _summarise_residuals(target, work)
     _update_regression(rng, target, state, work)
-    for k in range(n_classes):
-        _shift_class(rng, target, state, work, k)
-    _stretch(rng, target, state, work)
-    for which in range(len(target.proposals.slide)):
-        _slide(rng, target, state, work, which)
+    if loose:
+        _catch_up_residuals(target, work)
+        for k in range(n_classes):
+            _shift_class(rng, target, state, work, k)
+        _stretch(rng, target, state, work)
+        for which in range(len(target.proposals.slide)):
+            _slide(rng, target, state, work, which)
     for row in range(1, n_classes):
         effect, chance = state.coefficients[row], state.coefficients[row - n_classes]
         relative = target.relative_variance[row - n_classes]
@@ -282,3 +324,35 @@ def sweep(rng: np.random.Generator, target: Target, state: State, work: Work) ->
             sd = np.sqrt((1 - share) * relative * state.variance[j])
             chance[j] = share * effect[j] + sd * rng.standard_normal()
             effect[j] -= chance[j]
+
+
+@kernel
+def gibbs(
+    rng: np.random.Generator,
+    target: Target,
+    state: State,
+    work: Work,
+    sweeps: int,
+    coefficients: FloatArray,
+    variance: FloatArray,
+) -> None:
+    """Fill (draw, coefficient, gene) and (draw, gene) arrays with draws `sweeps` sweeps apart."""
+    _summarise_residuals(target, work)
+    for draw in range(len(variance)):
+        for _ in range(sweeps):
+            _sweep(rng, target, state, work)
+        for j in range(len(state.variance)):
+            variance[draw, j] = state.variance[j]
+        for row in range(len(state.coefficients)):
+            for j in range(len(state.variance)):
+                coefficients[draw, row, j] = state.coefficients[row, j]
+    _catch_up_residuals(target, work)
+
+
+def advance(
+    rng: np.random.Generator, target: Target, state: State, draws: int, sweeps: int
+) -> tuple[FloatArray, FloatArray]:
+    """Move `state` in place; returns the draws of its coefficients and variances."""
+    stored = np.empty((draws, *state.coefficients.shape)), np.empty((draws, len(state.variance)))
+    gibbs(rng, target, state, Work.at(target, state), sweeps, *stored)
+    return stored

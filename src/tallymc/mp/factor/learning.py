@@ -1,8 +1,10 @@
 """From a table to the default model's genes, prior and approximate posterior."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple
 
+from tallymc.arrays import IntArray
 from tallymc.mp.data import TrainingData
 from tallymc.mp.factor.prior import FactorPrior
 from tallymc.mp.factor.screening import Screen, screen_genes
@@ -19,6 +21,13 @@ class Learnt(NamedTuple):
     data: TrainingData
     prior: FactorPrior
     approximation: Moments
+
+    def with_genes(self, index: IntArray) -> "Learnt":
+        return Learnt(
+            self.data.with_genes(index),
+            replace(self.prior, variance_scale=self.prior.variance_scale[index]),
+            Moments(*(array[..., index] for array in self.approximation)),
+        )
 
 
 def screened(table: TrainingData, genes: object) -> tuple[TrainingData, Screen]:

@@ -11,10 +11,10 @@ from pytensor.tensor import TensorVariable
 
 from tallymc.errors import InputError
 from tallymc.mp.dense.steps import Point, offer_gibbs_step
-from tallymc.mp.factor.kernel import sweep
+from tallymc.mp.factor.kernel import advance
 from tallymc.mp.factor.learning import Learnt
 from tallymc.mp.factor.prior import BASELINE_SD
-from tallymc.mp.factor.state import State, Target, Work
+from tallymc.mp.factor.state import State, Target
 
 
 def build_factor_model(learnt: Learnt) -> pm.Model:
@@ -106,7 +106,7 @@ class FactorGibbs(BlockedStep):
         if self.restart:
             state = State.dispersed(self.target, self.learnt.approximation, self.rng)
             self.restart = False
-        sweep(self.rng, self.target, state, Work.at(self.target, state))
+        advance(self.rng, self.target, state, 1, 1)
         prior, coefficients = self.learnt.prior, state.coefficients
         changed = {
             "variance_log__": np.log(state.variance),

@@ -15,12 +15,23 @@ _MOST_SLIDES = 3
 _SLOW = 0.1
 # Random-walk steps, in posterior standard deviations.
 _STEP = 2.0
+# Log rates that are moved in a share of the sweeps this many times their slack add 2 / this to
+# the autocorrelation time.
+_SHARE_PER_SLACK, _LEAST_SHARE = 2.5, 0.1
+
+
+def slack(data: TrainingData, fit: Moments) -> FloatArray:
+    """(gene,) the share of a log rate's variance that its count leaves, in the loosest class."""
+    by_cell = 1 / (1 + fit.variance * data.counts)
+    return np.max([by_cell[data.label_index == k].mean(axis=0) for k in range(len(data.labels))], 0)
 
 
 class Proposals(NamedTuple):
     """The random-walk moves. They are fixed before sampling and affect only its speed."""
 
+    latent_share: float  # of the sweeps that move the log rates; below 1, no other move does
     stretch_step: FloatArray  # (gene,)
+    count_share: FloatArray  # (obs, gene) of the gene's total
     slide: FloatArray  # (slide, coefficient, gene) directions for the coefficients
     slide_of_log_rate: FloatArray  # (slide, obs, gene) how far the log rates go along
     slide_of_residual: FloatArray  # (slide, obs, gene)
@@ -50,9 +61,12 @@ class Proposals(NamedTuple):
         needed = np.sum(speed.min(axis=0)[:_MOST_SLIDES] < _SLOW)
         slide = (_STEP * step[:, :, None] * direction / np.sqrt(speed[:, None])).T[:needed]
         of_mean, held = design.T @ slide, fit.variance * weight
-        information = 2 * prior.variance_dof + fit.variance * counts.sum(axis=0)
-        arrays = _STEP / np.sqrt(information), slide, (1 - held) * of_mean, -held * of_mean
-        return cls(*map(np.ascontiguousarray, arrays))
+        count_share = counts / np.maximum(counts.sum(axis=0), 1)
+        resisting = np.sum(counts * (1 - count_share), axis=0)
+        stretch = _STEP / np.sqrt(2 * prior.variance_dof + fit.variance * resisting)
+        arrays = stretch, count_share, slide, (1 - held) * of_mean, -held * of_mean
+        share = np.clip(_SHARE_PER_SLACK * slack(data, fit).max(), _LEAST_SHARE, 1)
+        return cls(1.0 if needed else float(share), *map(np.ascontiguousarray, arrays))
 
 
 class Target(NamedTuple):
@@ -65,6 +79,8 @@ class Target(NamedTuple):
     offset: FloatArray  # (obs,)
     label_index: IntArray  # (obs,)
     design: FloatArray  # (coefficient, obs)
+    by_sample: FloatArray  # (obs, coefficient) the same, transposed
+    gram: FloatArray  # design design', without the chance rows, which move with the effects
     n_covariates: int
     class_shift: FloatArray  # (class, class) the coefficients that raise one class's mean alone
     relative_variance: FloatArray  # (coefficient,) unused for the baseline and effects
@@ -79,6 +95,7 @@ class Target(NamedTuple):
         counts = data.floats()[0]
         n_classes = len(prior.contrasts)
         totals = np.eye(n_classes)[data.label_index].T @ counts
+        gram = (prior.design @ prior.design.T)[: 1 - n_classes, : 1 - n_classes]
         return cls(
             counts,
             np.log(counts + 0.5),
@@ -87,6 +104,8 @@ class Target(NamedTuple):
             prior.offset(data),
             data.label_index.astype(np.int64),
             prior.design,
+            prior.design.T.copy(),
+            np.where(abs(gram) > 1e-12 * len(data), gram, 0),
             prior.covariates.shape[1],
             np.linalg.inv(np.c_[np.ones(n_classes), prior.contrasts]).T.copy(),
             np.r_[np.ones(n_classes), prior.covariate_variances, prior.loading_variances],
@@ -121,7 +140,9 @@ class Work(NamedTuple):
     relative_variance: FloatArray  # (coefficient, gene) given each effect's component
     proposed_shift: FloatArray  # (obs, gene)
     proposed_rate: FloatArray  # (obs, gene)
-    projection: FloatArray  # (coefficient, gene)
+    squares: FloatArray  # (gene,) of the residuals
+    correlation: FloatArray  # (coefficient, gene) design @ residual
+    drop: FloatArray  # (coefficient, gene) how far each has fallen since `residual` caught up
     cumulative: FloatArray  # (component, gene)
     vectors: FloatArray  # (5, gene)
     scratch: FloatArray
@@ -135,7 +156,9 @@ class Work(NamedTuple):
             relative_variance=np.outer(target.relative_variance, np.ones(genes)),
             proposed_shift=np.zeros_like(state.log_rate),
             proposed_rate=np.zeros_like(state.log_rate),
-            projection=np.zeros_like(state.coefficients),
+            squares=np.zeros(genes),
+            correlation=np.zeros((len(target.gram), genes)),
+            drop=np.zeros((len(target.gram), genes)),
             cumulative=np.zeros((len(target.effect_variances), genes)),
             vectors=np.zeros((5, genes)),
             scratch=np.zeros((SCRATCH_ROWS, genes)),

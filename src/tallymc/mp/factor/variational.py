@@ -4,6 +4,7 @@ It finds the factors, starts the chains, and stands in for them in cross-validat
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -42,8 +43,7 @@ class Sites:
         return Sites(log_rate + (counts - rate) / rate, rate)
 
 
-@dataclass(frozen=True)
-class Moments:
+class Moments(NamedTuple):
     """(coefficient, gene) posterior means and variances, and (gene,) residual variances."""
 
     coefficients: FloatArray
