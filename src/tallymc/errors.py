@@ -1,6 +1,6 @@
 """What tallymc raises and warns of, and how its messages list names."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable, Iterable
 
 
 class InputError(ValueError):
@@ -16,3 +16,14 @@ def name_some(names: Iterable[object], most: int = 5) -> str:
     quoted = [repr(str(name)) for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def one_of(name: str, value: object, allowed: Collection[object], others: str = "") -> None:
+    """Refuse a setting that is not among the `allowed`. `others` names any further kinds."""
+    if not isinstance(value, Hashable) or value not in allowed:
+        choices = ", ".join(map(repr, allowed))
+        raise InputError(f"{name} must be one of {choices}{others}, not {value!r}.")

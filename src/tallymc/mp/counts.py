@@ -4,11 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from tallymc.arrays import IntArray
+from tallymc.arrays import LARGEST_COUNT, IntArray
 from tallymc.errors import InputError, name_some
-
-# Far above any sequencer's yield, and small enough for sums to be exact in floating point.
-LARGEST_COUNT = 10**12
 
 
 def check_counts(table: ArrayLike) -> IntArray:

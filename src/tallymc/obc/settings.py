@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tallymc.errors import InputError, name_some
+from tallymc.errors import InputError, one_of
 from tallymc.mp.depth import NORMALIZATIONS
 from tallymc.mp.priors import MPPrior
 from tallymc.sampling import settled_seed, whole_number
@@ -75,11 +75,6 @@ def check_genes(genes: Any) -> None:
         whole_number("genes", genes)
     elif np.ndim(genes) == 0:
         one_of("genes", genes, ("auto", "all"), ", a number or a list of names")
-
-
-def one_of(name: str, value: Any, allowed: tuple[str, ...], others: str = "") -> None:
-    if not isinstance(value, str) or value not in allowed:
-        raise InputError(f"{name} must be one of {name_some(allowed, 9)}{others}, not {value!r}.")
 
 
 def to_json(values: Mapping[str, Any]) -> str:

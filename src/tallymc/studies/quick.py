@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.errors import one_of
 from tallymc.mp.data import Samples, TrainingData
 from tallymc.mp.dense.calibration import PAIRS, calibrate
 from tallymc.mp.dense.gibbs import gibbs
@@ -14,7 +15,6 @@ from tallymc.obc.decision import ClassPrior, class_probabilities
 from tallymc.obc.densities.dense import MixtureDensities, condense, integrate_covariance
 from tallymc.obc.densities.mixture import Components
 from tallymc.obc.error import optimal_rule
-from tallymc.obc.settings import one_of
 from tallymc.sampling import whole_number
 from tallymc.studies.base import CountClassifier
 

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from tallymc.arrays import FloatArray, IntArray
-from tallymc.mp.counts import LARGEST_COUNT
+from tallymc.arrays import LARGEST_COUNT, FloatArray, IntArray
 from tallymc.mp.data import Samples
 from tallymc.obc.densities.mixture import Components, LatentMixture
 

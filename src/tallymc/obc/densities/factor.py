@@ -5,8 +5,7 @@ from dataclasses import fields
 import numpy as np
 import xarray as xr
 
-from tallymc.arrays import FloatArray, IntArray
-from tallymc.mp.counts import LARGEST_COUNT
+from tallymc.arrays import LARGEST_COUNT, FloatArray, IntArray
 from tallymc.mp.data import Samples
 from tallymc.mp.factor.prior import FactorPrior
 from tallymc.mp.factor.variational import Moments
