@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import unicodedata
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
@@ -235,6 +236,16 @@ def test_a_spoilt_cell_is_named(row, column, cell, write):
 def test_a_broken_file_gets_its_cause(content, message, write):
     with pytest.raises(tm.InputError, match=message):
         tm.read_counts(write(content))
+
+
+@pytest.mark.parametrize("suffix", [".xls", ".ods"])
+def test_the_other_kinds_of_workbook(suffix):
+    path = Path(__file__).with_name("titled" + suffix)
+    assert agrees(tm.read_counts(path), as_frame(COUNTS).T)
+
+
+def test_the_name_of_a_file_does_not_decide_its_compression(write):
+    assert tm.read_counts(write(as_text(COUNTS), "unpacked.csv.gz")).shape == (3, 4)
 
 
 def test_a_missing_file_is_named(tmp_path):

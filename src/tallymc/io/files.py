@@ -1,47 +1,40 @@
 """From a path to UTF-8 text, and the limits on what is read."""
 
-import bz2
-import gzip
 import io
-import lzma
+import os
 import re
 import warnings
-import zlib
-from collections.abc import Callable
-from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import charset_normalizer
+from xopen import xopen
 
 from tallymc.errors import InputError
 from tallymc.io.text import tidy
 
-type FilePath = str | PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 MAX_BYTES = 2 * 2**30
 MAX_CELLS = 500_000_000
 MAX_COLUMNS = 2_000_000
-OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
 WAYS_OUT = "save it as UTF-8, or name its code page (mac_roman, cp1250, cp932, gbk) with encoding=."
 
 
 def read_bytes(path: FilePath) -> bytes:
     """The content of a file or pipe, unpacked if it is compressed."""
+    content = io.BytesIO()
     try:
         _check_bytes(path, Path(path).stat().st_size)
-        with Path(path).open("rb") as file:
-            start = file.peek(8)
-            opener = next((OPENERS[magic] for magic in OPENERS if start.startswith(magic)), None)
-            unpacked = opener(file) if opener else file
-            content = io.BytesIO()
+        # Opened without its name, since browsers unpack downloads and leave them called ".gz".
+        with (
+            os.fdopen(os.open(path, os.O_RDONLY), "rb") as file,
+            xopen(file, "rb", threads=0) as unpacked,
+        ):
             while content.write(unpacked.read(2**20)):
                 _check_bytes(path, content.tell())
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each decompressor has errors of its own.
         reason = getattr(error, "strerror", None) or "the compressed file is cut off or damaged"
         raise InputError(f"Cannot read {path}: {reason}.") from error
     if not content.tell():

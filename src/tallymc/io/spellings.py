@@ -28,8 +28,9 @@ def unify(
     keys = {value: value if match_case else _key(value) for value in uses}
     if len(set(keys.values())) == 1 and all(len(value) == 1 for value in uses):
         keys = {value: value for value in uses}  # The alleles "A" and "a".
-    # Sorted so that the order of the rows cannot change which spelling wins.
-    usual = {keys[value]: value for value in sorted(uses, key=lambda value: (uses[value], value))}
+    # A tie goes to the plainest spelling, and never by the order of the rows.
+    ranked = sorted(uses, key=lambda value: (uses[value], -len(value.encode()), value))
+    usual = {keys[value]: value for value in ranked}
     spelling = {value: usual[keys[value]] for value in uses}
 
     code = {value: i for i, value in enumerate(sorted(usual.values()))}
