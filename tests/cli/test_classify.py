@@ -52,6 +52,11 @@ def test_one_new_sample_in_a_row_goes_to_standard_output(result, files, tallymc)
     assert alone["p_tumour"][0] == pytest.approx(batch["p_tumour"][0])
 
 
+def test_the_report_of_a_saved_fit_is_the_one_that_fit_wrote(result, tallymc):
+    assert tallymc("report", result, "--out", "again.html").status == 0
+    assert Path("again.html").read_bytes() == (result / "report.html").read_bytes()
+
+
 def test_an_earlier_result_or_an_input_is_not_replaced(result, files, tallymc):
     before = contents(result)
     done = tallymc("fit", files.counts, files.sheet, "--out", result)
@@ -175,3 +180,18 @@ def test_studies(files, tallymc):
     assert tallymc("study", "paper", "3b", "-o", "y", *options).status == 0
     assert len(pd.read_csv("y/summary.csv")) == 5
     assert Path("y/figure.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_figure_4_is_the_same_on_a_dask_cluster(tallymc):
+    distributed = pytest.importorskip("distributed")
+    counts, labels = tm.studies.simulate_transcriptome({"LUAD": 12, "LUSC": 12}, 100)
+    counts.T.to_csv("counts.csv")
+    labels.to_csv("sheet.csv")
+    line = "study paper 4 --counts counts.csv --labels sheet.csv --n-train 10 --repeats 2 --out"
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster:
+        assert tallymc(*line.split(), "there", "--dask", cluster.scheduler_address).status == 0
+        assert cluster.workers[0].state.executed_count
+    assert tallymc(*line.split(), "here").status == 0
+    assert contents("there")["errors.csv"] == contents("here")["errors.csv"]

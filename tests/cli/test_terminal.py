@@ -28,6 +28,8 @@ def test_help_imports_nothing_heavy():
         ("predict fit.nc a.csv", 1, "fit.nc: No such file"),
         ("bicluster a.fasta --out x --missing absent", 1, "--missing-rule"),
         ("study paper 4 --out x", 1, "--counts"),
+        ("study paper 3b --out x --n-train 5", 1, "two equal classes"),
+        ("study paper 3b --out x --jobs 0", 1, "--jobs"),
     ],
 )
 def test_an_error_is_one_line_and_leaves_nothing(line, status, message, tallymc, tmp_path):

@@ -28,7 +28,6 @@ Sizes = Annotated[
     list[int] | None,
     Option(min=2, metavar="N", help="Training samples over all classes. Can be repeated."),
 ]
-Repeats = Annotated[int | None, Option(min=1, metavar="N", help="Random splits at each size.")]
 Jobs = Annotated[int, Option(metavar="N", help="Processes to use; -1 for one on each core.")]
 Dask = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
@@ -45,7 +44,7 @@ def holdout(
     overwrite: options.Overwrite = False,
     seed: options.Seed = 0,
     n_train: Sizes = None,
-    repeats: Repeats = 100,
+    repeats: Annotated[int, Option(min=1, metavar="N", help="Random splits at each size.")] = 100,
     peer_genes: Annotated[
         int, Option(min=1, metavar="N", help="How many genes each of the other classifiers picks.")
     ] = 50,
@@ -60,6 +59,8 @@ def holdout(
     **reading: Any,
 ) -> None:
     """Compare tallymc with other classifiers on the same splits of your table.
+
+    Each split trains on 20 samples, unless you give --n-train, and tests on the rest.
 
     Writes summary.csv, errors.csv and figure.png. Finished splits are kept in repeats.jsonl, so a
     stopped study resumes when it is run again. For example:
@@ -109,7 +110,10 @@ def paper(
     overwrite: options.Overwrite = False,
     seed: options.Seed = 0,
     n_train: Sizes = None,
-    repeats: Repeats = None,
+    repeats: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="At each size; by default 1,000, or 10,000 for figure 4."),
+    ] = None,
     jobs: Jobs = 1,
     dask: Dask = None,
 ) -> None:
@@ -128,6 +132,7 @@ def paper(
         if counts is None or labels is None:
             raise tm.InputError("This result needs TCGA's lung data: give --counts and --labels.")
         data = inputs.read_training([counts], labels, {})
+        say_notes(data[0].attrs["notes"])
     if result == "table1":
         checks = tm.studies.table_1(data[0], data[1], random_state=seed)
         _write({SUMMARY: checks.reset_index()}, tm.plots.plot_checks(checks), out, overwrite)
@@ -149,9 +154,10 @@ def _run_settings(context: Context, out: Path) -> Iterator[dict[str, Any]]:
     import joblib
 
     chosen = context.params
-    out.mkdir(parents=True, exist_ok=True)
     run = {name: chosen[name] for name in ("n_train", "repeats") if chosen[name]}
     run |= {"random_state": chosen["seed"], "checkpoint": out / CHECKPOINT}
+    if chosen["jobs"] == 0:
+        raise tm.InputError("--jobs must be a number of processes, or -1 for one on each core.")
     if chosen["dask"] is None:
         yield run | {"n_jobs": chosen["jobs"]}
         return
@@ -176,4 +182,4 @@ def _write(tables: dict[str, pd.DataFrame], axes: Any, out: Path, overwrite: boo
     files = {out / name: as_csv(table) for name, table in tables.items()}
     write_files(files | {out / FIGURE: figure.getvalue()}, overwrite=overwrite)
     summary = tables[SUMMARY].to_string(index=False, float_format="{:.4f}".format)
-    say("", *summary.splitlines(), "", f"Wrote {', '.join(tables)} and {out / FIGURE}")
+    say("", *summary.splitlines(), "", f"Wrote {', '.join(tables)} and the figure, {out / FIGURE}")

@@ -20,7 +20,8 @@ ARGUMENT = re.compile(
     r"""(?<!\w)('[^']*'|"[^"]*")|(?<!\S)(?P<name>overwrite|sum_duplicates|estimated|ignore|decimal"""
     r"|column|layer|missing|prior|genes|sampler|draws|chains|normalization"
     r"|encoding|n_train)=(?P<value>True\b)?"
-    r"|(?<![^\s`])(?P<bare>max_sweeps|class_prior|depth_column|column_weight)\b(?!/|\.\w)=?"
+    r"|(?<![^\s`])(?P<bare>max_sweeps|class_prior|depth_column|column_weight|(?<=`)(draws|genes))"
+    r"\b(?!/|\.\w)=?"
 )
 
 

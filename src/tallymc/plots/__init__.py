@@ -1,4 +1,4 @@
-"""Figures of fitted models. Each function returns a matplotlib Figure or Axes."""
+"""Figures of fitted models. Each function takes a matplotlib Axes as `ax`, and returns it."""
 
 import lazy_loader
 

@@ -47,11 +47,11 @@ def _answer(
     baseline = f"Calling every sample {commonest} would get {percent(guessing)} wrong"
     if upper < guessing:
         yield f"{baseline}."
-        leading = effects[:3]
-        yield (
-            f"The decision rests most on {name_some(leading.index)}, with "
-            f"{percent(min(leading['share'].sum(), 1))} of the distance between the classes."
-        )
+        if len(effects) > len(leading := effects[:3]):
+            yield (
+                f"The decision rests most on {name_some(leading.index)}, with "
+                f"{percent(min(leading['share'].sum(), 1))} of the distance between the classes."
+            )
     else:
         yield f"{baseline}, so these data do not show that the counts tell the classes apart."
 
@@ -75,6 +75,7 @@ def _sections(
     )
 
     shown = effects[:MOST_GENES]
+    cut = f"The first {len(shown)} of " if len(shown) < len(effects) else "The "
     genes = {
         "Gene": shown.index,
         "Share": shown["share"].map("{:z.1%}".format),
@@ -85,8 +86,8 @@ def _sections(
     }
     yield Section(
         "The genes that carry the decision",
-        f"The first {len(shown)} of {counted(len(effects), 'modelled gene')}, by their share of "
-        "the squared distance between the classes.",
+        f"{cut}{counted(len(effects), 'modelled gene')}, by share of the squared distance between "
+        "the classes.",
         table=pd.DataFrame(genes),
     )
 
@@ -98,14 +99,12 @@ def _sections(
             lambda: plots.plot_decision_boundary(fit, list(effects.index[:2])),
         )
     checks = _margin(fit, effects.index[:MOST_CHECKED_GENES]).check_fit()
-    outside = ~checks["observed"].between(checks["lower"], checks["upper"])
-    leading = effects.index[: max(1, MOST_CHECKS // len(fit.classes_))]
     yield Section(
         "Does the model fit the counts?",
         "The leading genes' spread (interquartile range) in each class is set against the 95% "
-        f"interval of data simulated from the model: {outside.sum():,} of {len(checks):,} fall "
-        "outside. Many more than one in twenty would be a poor fit. The first few are shown.",
-        lambda: plots.plot_checks(checks[checks.index.isin(leading, level="gene")]),
+        "interval of data simulated from the model. If many more than one in twenty fall outside, "
+        "the fit is poor.",
+        lambda: plots.plot_checks(checks, MOST_CHECKS),
     )
 
 
