@@ -76,7 +76,7 @@ def test_stuck_chains_are_pooled_and_their_rows_named(planted, monkeypatch):
         partitions = np.tile(planted.labels.to_numpy(np.int8), (4, 100, 1))
         partitions[3, :, :10] = (partitions[3, :, :10] + 1) % 3
         tallies = np.zeros((4, 100, 5, 2), int)
-        return running.Run(partitions, np.zeros((4, 100)), tallies, 100, "budget")
+        return running.Run(partitions, np.zeros((4, 100)), tallies, 100, "budget", problem.plan)
 
     monkeypatch.setattr("tallymc.bicluster.sampler.fitting.sample", stuck)
     with pytest.warns(tm.ConvergenceWarning, match="co-clustering.*'sequence1'.*5 more"):
@@ -102,8 +102,8 @@ def test_ctrl_c_keeps_the_draws_so_far(planted, planted_fit, monkeypatch):
         pressed.append(time.monotonic())
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    def warm_up_and_press(chains, draws):
-        warm_up(chains, draws)
+    def warm_up_and_press(chains):
+        warm_up(chains)
         threading.Timer(0.2, press).start()
 
     monkeypatch.setattr(running._Chains, "warm_up", warm_up_and_press)

@@ -6,7 +6,6 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,13 +16,19 @@ from sklearn.utils.validation import check_is_fitted
 from tallymc.arrays import IntArray
 from tallymc.bicluster.model.encoding import encode
 from tallymc.bicluster.model.likelihood import Likelihood, MissingRule, NoiseRule
-from tallymc.bicluster.model.partitions import as_partition, check_ewens_pitman, ewens_pitman
+from tallymc.bicluster.model.partitions import (
+    DEFAULT_PRIOR,
+    as_partition,
+    check_ewens_pitman,
+    ewens_pitman,
+)
 from tallymc.bicluster.model.statuses import Status, default_statuses
 from tallymc.bicluster.posterior.trace import Posterior, as_json, mean_hyperparameters
 from tallymc.bicluster.results import Results
 from tallymc.bicluster.sampler.fitting import fit_by_kernels
 from tallymc.errors import ConvergenceWarning, InputError
 from tallymc.io.fits import write_fit
+from tallymc.sampling import settled_seed, whole_number
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -103,9 +108,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         likelihood = Likelihood(encode(X), self.missing, self.column_weight, self.noise, statuses)
         likelihood.check_size()
         start = None if self.start is None else as_partition(self.start, likelihood.encoding.rows)
-        seed = self.random_state
-        if not isinstance(seed, Integral):
-            seed = int(np.random.default_rng(seed).integers(2**32))
+        seed = settled_seed(self.random_state)
         run: dict[str, Any] = {"start": start, "draws": self.draws, "chains": self.chains}
         run |= {"max_sweeps": self.max_sweeps, "rng": np.random.default_rng(seed)}
 
@@ -120,7 +123,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
             from tallymc.bicluster.with_pymc.model import build_model
 
             model = build_model(likelihood, self.discount, self.concentration, self.prior)
-            idata = fit_by_pymc(model, self.discount, self.concentration, **run)
+            idata = fit_by_pymc(model, **run)
         idata.attrs["notes"] = json.dumps(getattr(X, "attrs", {}).get("notes", []))
         return self._finish(idata, model, random_state=seed, start=start)
 
@@ -134,12 +137,12 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
 
         from tallymc.bicluster.with_pymc.fitting import adopt_trace
 
-        model, estimator = pm.modelcontext(model), cls()
-        idata = adopt_trace(idata, model, estimator.discount, estimator.concentration)
+        model = pm.modelcontext(model)
+        idata = adopt_trace(idata, model)
         sizes, settings = idata["posterior"].sizes, json.loads(idata.attrs["likelihood"])
         settings["statuses"] = Posterior(idata).likelihood.statuses
         settings |= {"prior": "a PyMC model", "draws": sizes["draw"], "chains": sizes["chain"]}
-        return estimator.set_params(**settings)._finish(idata, model)
+        return cls(**settings)._finish(idata, model)
 
     @classmethod
     def from_idata(cls, idata: xr.DataTree) -> Self:
@@ -194,16 +197,18 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
 
     def _check_settings(self) -> None:
         check_ewens_pitman(self.discount, self.concentration)
-        least = {"draws": 0, "chains": 1, "max_sweeps": 1, "threads": 1, "random_state": 0}
-        for name, limit in least.items():
-            value = getattr(self, name)
-            optional = value is None and name not in ("draws", "chains")
-            if optional or (name == "random_state" and isinstance(value, np.random.Generator)):
-                continue
-            if not isinstance(value, Integral) or value < limit:
-                raise InputError(f"{name} must be a whole number from {limit} up, not {value!r}.")
+        whole_number("draws", self.draws, 0)
+        whole_number("chains", self.chains)
+        for name in ("max_sweeps", "threads"):
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name))
         if self.prior is not None and not callable(self.prior):
             raise InputError(f"prior must be a function in PyMC syntax, not {self.prior!r}.")
+        if self.prior and any(getattr(self, name) != item for name, item in DEFAULT_PRIOR.items()):
+            raise InputError(
+                "A prior function replaces discount and concentration. Give them to "
+                "EwensPitman inside it."
+            )
 
     def _finish(self, idata: xr.DataTree, model: pm.Model | None, **resolved: Any) -> Self:
         names: dict[str, Any] = {}

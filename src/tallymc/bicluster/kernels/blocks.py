@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from tallymc.arrays import BoolArray
 from tallymc.bicluster.kernels.layout import (
     BLOCK,
     NEW_A,
@@ -23,6 +24,8 @@ from tallymc.compiled import part, pasted
 
 # The r-th nearest cluster is proposed with weight 1 / r ** 2, and a new one with this.
 NEW_WEIGHT = 0.25
+# A node is promising once a move of it has had this log chance of acceptance.
+PROMISE = -6.0
 
 
 @pasted
@@ -33,8 +36,10 @@ def block_move(
     state: State,
     scratch: Scratch,
     rng: np.random.Generator,
+    promising: BoolArray,
 ) -> None:
-    node = plan.nodes[below(len(plan.nodes), rng)]
+    picked = np.searchsorted(plan.node_cdf, rng.random())
+    node = plan.nodes[picked]
     rows = plan.orders[node[0], node[1] : node[2]]
     own, k = np.int64(state.labels[rows[below(len(rows), rng)]]), state.k[0]
     state.tally[BLOCK, 0] += 1
@@ -68,7 +73,9 @@ def block_move(
     for j in range(len(block)):
         block[j] += joined[j]
     state.size[NEW_B] += state.size[chosen]
-    if math.log(rng.random()) < log_ratio + gain(table, target, state, own, chosen):
+    log_ratio += gain(table, target, state, own, chosen)
+    promising[picked] |= log_ratio > PROMISE
+    if math.log(rng.random()) < log_ratio:
         state.tally[BLOCK, 1] += 1
         accept(table, target, state, own, chosen, n_moving)
 

@@ -3,6 +3,10 @@
 The draw is the largest of the log weights plus Gumbel noise, so nothing can overflow. A column's
 factor is a probability, which bounds a log weight from above before all columns have been seen.
 Most clusters fall behind the best after a chunk or two, and are dropped there.
+
+Most rows hardly ever move. While a row is with its companion it is drawn only now and then, with
+a chance called its alertness. Every draw weighs the companion's cluster by that chance too, which
+keeps the move reversible, and the row leaves and returns almost as often as if it never dozed.
 """
 
 import math
@@ -11,8 +15,15 @@ import numpy as np
 
 from tallymc.arrays import IntArray
 from tallymc.bicluster.kernels.layout import FEWER, GIBBS, SAME, Plan, Scratch, State, Table, Target
-from tallymc.bicluster.kernels.transfer import accept, entries_of, has_room, must_halt, propose
-from tallymc.compiled import part, pasted
+from tallymc.bicluster.kernels.transfer import (
+    accept,
+    describe_proposal,
+    entries_of,
+    has_room,
+    must_halt,
+    propose,
+)
+from tallymc.compiled import inlined, part, pasted
 
 
 @pasted
@@ -30,7 +41,11 @@ def gibbs_moves(
     for row in plan.rows:
         if must_halt(plan, state, stop):
             return
-        own = np.int64(state.labels[row])
+        own, home = np.int64(state.labels[row]), np.int64(state.labels[plan.companion[row]])
+        alertness = plan.alertness[row]
+        state.tally[GIBBS, 0] += 1
+        if own == home and rng.random() >= alertness:
+            continue
         level = FEWER if state.size[own] == 1 else SAME
         if own != known_cluster:
             _fill_removal(target, state, scratch, own, level)
@@ -38,12 +53,12 @@ def gibbs_moves(
         if table.pattern[row] != known_pattern:
             _fill_bounds(table, state, scratch, row, level)
             known_pattern = table.pattern[row]
-        chosen = _draw_cluster(table, target, state, scratch, own, level, rng)
-        state.tally[GIBBS, 0] += 1
+        chosen = _draw_cluster(table, target, state, scratch, own, level, home, alertness, rng)
         if chosen != own:
             state.tally[GIBBS, 1] += 1
             state.moving[0] = row
             propose(table, state, own, chosen, 1)
+            describe_proposal(target, state)
             accept(table, target, state, own, chosen, 1)
             known_cluster = -1
 
@@ -56,6 +71,8 @@ def _draw_cluster(
     scratch: Scratch,
     own: int,
     level: int,
+    home: int,
+    alertness: float,
     rng: np.random.Generator,
 ) -> int:
     k, size = state.k[0], state.size
@@ -63,13 +80,13 @@ def _draw_cluster(
     leaving = by_size[size[own] - 1] - by_size[size[own]] - by_count[k]
     slope = target.power * target.column_weight
     # Staying has gain zero. For a row that is alone, staying is the new cluster.
-    chosen, best = own, -math.log(-math.log(rng.random()))
+    chosen, best = own, _noise(alertness if own == home else 1.0, rng)
     for slot in range(k + (level == SAME and has_room(target, state))):
         if slot == own:
             continue
         side = np.int64(slot == k)
         joining = by_size[size[slot] + 1] - by_size[size[slot]] + by_count[k + level - SAME + side]
-        start = target.power * (leaving + joining) - math.log(-math.log(rng.random()))
+        start = target.power * (leaving + joining) + _noise(alertness if slot == home else 1.0, rng)
         if not state.rate_is_current[level + side, slot]:
             _fill_rate(target, state, slot, level + side)
         rate, line, factor = state.rate[level + side, slot], scratch.line[side], state.work[0]
@@ -90,6 +107,12 @@ def _draw_cluster(
         if start + slope * bound > best:
             chosen, best = slot, start + slope * bound
     return chosen
+
+
+@inlined
+def _noise(weight: float, rng: np.random.Generator) -> float:
+    """Gumbel noise, plus the log of a weight."""
+    return -math.log(-math.log(rng.random()) / weight)
 
 
 @part

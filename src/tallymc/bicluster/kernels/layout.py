@@ -52,11 +52,14 @@ class Plan(NamedTuple):
     """The moves of one sweep. It never depends on the current partition."""
 
     rows: IntArray  # visited by Gibbs, in this order
+    companion: IntArray  # (row,) another row, which is usually in the same cluster
+    alertness: FloatArray  # (row,) the chance of a Gibbs draw while the row is with its companion
     n_pairs: int
     n_blocks: int
     until_change: bool  # end the sweep at the first accepted move
     orders: IntArray  # (tree, row) the rows as each tree's leaves
     nodes: IntArray  # (node, 3) a tree, and a span of its leaves
+    node_cdf: FloatArray  # (node,) running total of the chances that a block move picks each
 
 
 class State(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tallymc.arrays import FloatArray, IntArray
+from tallymc.arrays import BoolArray, FloatArray, IntArray
 from tallymc.bicluster.kernels.blocks import block_move
 from tallymc.bicluster.kernels.gibbs import gibbs_moves
 from tallymc.bicluster.kernels.layout import SAME, Plan, Scratch, State, Table, Target
@@ -24,6 +24,7 @@ def run_sweeps(
     thin: int,
     rng: np.random.Generator,
     stop: IntArray,
+    promising: BoolArray,
     partitions: IntArray,
     log_terms: FloatArray,
     tallies: IntArray,
@@ -34,6 +35,7 @@ def run_sweeps(
 
     Parameters
     ----------
+    promising : (node,) is set for each block that comes near being accepted.
     partitions : (draw, row) receives the labels, numbered in order of appearance.
     log_terms : (draw, 2) receives the log prior, and the log likelihood before its weight.
     tallies : (draw, move, 2) receives the numbers of moves tried and accepted.
@@ -51,7 +53,7 @@ def run_sweeps(
                     pair_move(table, target, plan, state, scratch, rng)
             for _ in range(plan.n_blocks):
                 if not must_halt(plan, state, stop):
-                    block_move(table, target, plan, state, scratch, rng)
+                    block_move(table, target, plan, state, scratch, rng, promising)
             gibbs_moves(table, target, plan, state, scratch, rng, stop)
             if stop[0]:
                 return draw

@@ -83,6 +83,12 @@ def propose(table: Table, state: State, a: int, b: int, n_moving: int) -> None:
     state.size[NEW_A], state.size[NEW_B] = state.size[a] - net, state.size[b] + net
 
 
+@pasted
+def describe_proposal(target: Target, state: State) -> None:
+    _describe(target, state, NEW_A)
+    _describe(target, state, NEW_B)
+
+
 @part
 def gain(table: Table, target: Target, state: State, a: int, b: int) -> float:
     """The proposal's exact change in the log target. b may be the empty slot."""
@@ -91,8 +97,7 @@ def gain(table: Table, target: Target, state: State, a: int, b: int) -> float:
     log_prior = target.prior_by_count[k + change] - target.prior_by_count[k]
     log_prior += target.prior_by_size[size[NEW_A]] - target.prior_by_size[size[a]]
     log_prior += target.prior_by_size[size[NEW_B]] - target.prior_by_size[size[b]]
-    _describe(target, state, NEW_A)
-    _describe(target, state, NEW_B)
+    describe_proposal(target, state)
     level = SAME + change
     for u in range(len(target.bounds)):
         copy(state.log_joint[level, u], state.log_joint[PROPOSED, u])
@@ -103,9 +108,7 @@ def gain(table: Table, target: Target, state: State, a: int, b: int) -> float:
 
 @part
 def accept(table: Table, target: Target, state: State, a: int, b: int, n_moving: int) -> None:
-    """Make the proposal the current partition."""
-    _describe(target, state, NEW_A)
-    _describe(target, state, NEW_B)
+    """Make the proposal the current partition. It must have been described, as `gain` does."""
     opens, closes = state.size[b] == 0, state.size[NEW_A] == 0
     if not (opens or closes):
         for level in range(3):
@@ -159,14 +162,29 @@ def _describe(target: Target, state: State, slot: int) -> None:
         scale[:] = -math.inf
         for p in range(target.bounds[u], target.bounds[u + 1]):
             marginal, index = state.share[slot, p], target.shape_index[p]
+            a, b, both = index[0], index[1], index[2]
+            if size < known.shape[1]:
+                # Unsigned indices spare each look-up a test for negative ones.
+                for j in range(m):
+                    seen = size - missing[j]
+                    marginal[j] = (
+                        known[a[j], np.uint32(minor[j])]
+                        + known[b[j], np.uint32(seen - minor[j])]
+                        - known[both[j], np.uint32(seen)]
+                    )
+            else:
+                for j in range(m):
+                    seen = size - missing[j]
+                    marginal[j] = (
+                        _log_rising(shapes[a[j]], minor[j])
+                        + _log_rising(shapes[b[j]], seen - minor[j])
+                        - _log_rising(shapes[both[j]], seen)
+                    )
             for j in range(m):
-                seen = size - missing[j]
-                marginal[j] = (
-                    _log_rising(shapes, known, index[0, j], minor[j])
-                    + _log_rising(shapes, known, index[1, j], seen - minor[j])
-                    - _log_rising(shapes, known, index[2, j], seen)
-                )
-                scale[j] = max(scale[j], marginal[j])
+                scale[j] = marginal[j] if marginal[j] > scale[j] else scale[j]
+        if target.bounds[u + 1] - target.bounds[u] == 1:
+            state.share[slot, target.bounds[u]][:] = 1
+            continue
         for p in range(target.bounds[u], target.bounds[u + 1]):
             share = state.share[slot, p]
             for j in range(m):
@@ -174,10 +192,8 @@ def _describe(target: Target, state: State, slot: int) -> None:
 
 
 @inlined
-def _log_rising(shapes: FloatArray, known: FloatArray, index: int, count: int) -> float:
-    if 0 <= count < known.shape[1]:
-        return known[index, count]
-    return math.lgamma(shapes[index] + count) - math.lgamma(shapes[index])
+def _log_rising(shape: float, count: int) -> float:
+    return math.lgamma(shape + count) - math.lgamma(shape)
 
 
 @pasted
@@ -226,7 +242,7 @@ def _normalise(table: Table, state: State, level: int) -> float:
     log_likelihood = 0.0
     for j in range(m):
         log_likelihood += table.multiplicity[j] * (top[j] + log(total[j]))
-    for u in range(state.status.shape[1]):
+    for u in range(state.status.shape[1] if level != PROPOSED else 0):
         status = state.status[level, u]
         for j in range(m):
             status[j] /= total[j]

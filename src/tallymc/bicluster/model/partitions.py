@@ -12,6 +12,7 @@ from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError, name_some
 
 UNMATCHED = -1
+DEFAULT_PRIOR = {"discount": 0.5, "concentration": -0.25}
 
 
 class PartitionPrior(NamedTuple):
@@ -48,6 +49,12 @@ def opening_weight(k: Any, discount: float, concentration: float) -> FloatArray:
     weight = concentration + k * discount
     # With a negative discount the weight falls to zero at K, give or take rounding.
     return np.where(weight > max(0, -discount / 2), weight, 0.0)
+
+
+def seating(sizes: IntArray, discount: float, concentration: float) -> FloatArray:
+    """Probabilities that one more row joins each of the clusters, or opens a new one."""
+    weight = np.append(sizes - discount, opening_weight(len(sizes), discount, concentration))
+    return weight / weight.sum()
 
 
 def ewens_pitman(n_rows: int, discount: float, concentration: float) -> PartitionPrior:
@@ -90,6 +97,13 @@ def as_partition(labels: Any, rows: pd.Index) -> IntArray:
     if (numbered < 0).any():
         raise InputError(f"The partition gives no cluster to rows {name_some(rows[numbered < 0])}.")
     return numbered
+
+
+def distinct_rows(*arrays: np.ndarray) -> tuple[IntArray, IntArray]:
+    """The first of each set of rows that are equal in all the arrays, and each row's set."""
+    keys = [b"".join(row.tobytes() for row in rows) for rows in zip(*arrays, strict=True)]
+    number = pd.factorize(np.array(keys, object))[0]
+    return np.unique(number, return_index=True)[1], number
 
 
 def overlap(first: IntArray, second: IntArray) -> IntArray:

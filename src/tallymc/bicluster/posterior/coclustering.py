@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from scipy.special import xlogy
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.kernels.mismatches import mismatch_rates
-from tallymc.bicluster.model.partitions import largest_first, overlap
+from tallymc.bicluster.model.partitions import distinct_rows, largest_first, overlap
 from tallymc.errors import InputError
 
 type Loss = Literal["binder", "vi"]
@@ -26,7 +25,9 @@ SIZE_FUNCTIONS: dict[str, Callable[[np.ndarray], FloatArray]] = {
 def coclustering(partitions: IntArray) -> FloatArray:
     """(row, row) share of the (draw, row) partitions that put two rows together."""
     partitions = partitions[:: -(-len(partitions) // MOST_DRAWS)]
-    history, group = _group_rows(partitions)
+    # Rows that never part are compared once.
+    firsts, group = distinct_rows(partitions.T)
+    history = partitions.T[firsts].copy()
     rates = np.empty((len(history), len(history)), np.float32)
     mismatch_rates(history, history, rates)
     return (1 - rates)[np.ix_(group, group)]
@@ -50,17 +51,10 @@ def least_loss(
         shared = [f(overlap(labels, partition)).sum() for partition in partitions]
         return float(f(np.bincount(labels)).sum() - 2 * weights @ shared)
 
-    history, group = _group_rows(partitions)
-    first_rows, group_size = np.unique(group, return_index=True)[1], np.bincount(group)
+    first_rows, group = distinct_rows(partitions.T)
+    history, group_size = partitions.T[first_rows], np.bincount(group)
     ends = [_descend(history, group_size, weights, start[first_rows], f)[group] for start in starts]
     return min(map(largest_first, ends), key=expected_loss)
-
-
-def _group_rows(partitions: IntArray) -> tuple[IntArray, IntArray]:
-    """(group, draw) labels of the groups of rows that never part, and each row's group."""
-    history = np.ascontiguousarray(partitions.T)
-    group = pd.factorize(np.array([row.tobytes() for row in history], object))[0]
-    return history[np.unique(group, return_index=True)[1]], group
 
 
 def _descend(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.model.partitions import overlap
+from tallymc.bicluster.model.partitions import distinct_rows, overlap
 from tallymc.bicluster.posterior.coclustering import coclustering
 
 MOST_R_HAT = 1.05
@@ -55,12 +55,13 @@ def diagnose(
     rows = np.sort(np.random.default_rng(0).permutation(n_rows)[:MOST_ROWS])
     sampled = partitions[..., rows]
     best = sampled[np.unravel_index(log_posterior.argmax(), log_posterior.shape)]
+    pooled = np.concatenate(sampled)
+    firsts, number = distinct_rows(pooled)
+    apart = np.array([_pairs_apart(draw, best) for draw in pooled[firsts]])
     series = {
         "log_posterior": log_posterior,
         "n_clusters": partitions.max(axis=-1),
-        "coclustering": np.array(
-            [[_pairs_apart(draw, best) for draw in chain] for chain in sampled]
-        ),
+        "coclustering": apart[number].reshape(n_chains, n_draws),
     } | (others or {})
     table = pd.DataFrame(map(_r_hat_and_ess, series.values()), list(series), ["r_hat", "ess"])
 
@@ -81,8 +82,8 @@ def diagnose(
         by_chance = _distance_by_chance(together, n_draws)
         if distance > (MOST_DISTANCE if by_chance < 0.7 * MOST_DISTANCE else 2 * by_chance):
             problems.append(f"two chains' co-clustering differs by {distance:.0%} of its mass")
-    apart = _largest_distance([coclustering(estimate[None]) for estimate in estimates])
-    return Diagnosis(table, distance, apart, problems)
+    between = _largest_distance([coclustering(estimate[None]) for estimate in estimates])
+    return Diagnosis(table, distance, between, problems)
 
 
 def tie_rounding(values: FloatArray) -> FloatArray:

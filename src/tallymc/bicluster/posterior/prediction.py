@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from tallymc.arrays import FloatArray, IntArray
+from tallymc.arrays import FloatArray
 from tallymc.bicluster.model.encoding import batches
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, normalise
-from tallymc.bicluster.model.partitions import UNMATCHED, match_clusters, opening_weight, overlap
+from tallymc.bicluster.model.partitions import UNMATCHED, match_clusters, overlap
 from tallymc.bicluster.posterior.trace import Draw, Posterior
 
 
@@ -31,14 +31,6 @@ def cluster_probabilities(posterior: Posterior, table: Any) -> pd.DataFrame:
     return pd.DataFrame(probability, rows, pd.Index([*range(k), "new"], name="cluster"))
 
 
-def log_seating(sizes: IntArray, draw: Draw) -> FloatArray:
-    """Log prior probabilities that one more row joins each cluster, or opens one."""
-    opening = opening_weight(len(sizes), draw.discount, draw.concentration) if len(sizes) else 1
-    weight = np.append(sizes - draw.discount, opening)
-    with np.errstate(divide="ignore"):
-        return np.log(weight / weight.sum())
-
-
 def _log_weights(likelihood: Likelihood, draw: Draw) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Log weights of each cluster and a new one: a start, and what a one or a zero adds."""
     counts = likelihood.count(draw.labels)
@@ -51,7 +43,7 @@ def _log_weights(likelihood: Likelihood, draw: Draw) -> tuple[FloatArray, FloatA
         rate = sum(share * fit.rate for share, fit in zip(status, fits, strict=True))
         rates.append(np.broadcast_to(rate, seated.ones.shape)[clusters])
         evidence.append(likelihood.column_weight * log_evidence.sum())
-    start = log_seating(np.bincount(draw.labels), draw)
+    start = draw.log_seating()
     start[-1] += evidence[1] - evidence[0]
     rate, weight = np.concatenate(rates), likelihood.column_weight
     return start, weight * np.log(rate), weight * np.log1p(-rate)

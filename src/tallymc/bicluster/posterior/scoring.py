@@ -11,7 +11,6 @@ from scipy.special import logsumexp
 from tallymc.arrays import BoolArray, FloatArray
 from tallymc.bicluster.model.encoding import batches
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, StatusFit, fit_status, normalise
-from tallymc.bicluster.posterior.prediction import log_seating
 from tallymc.bicluster.posterior.trace import Draw, Posterior
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def _leave_out(likelihood: Likelihood, draw: Draw) -> FloatArray:
         rate, evidence = _forecast(likelihood, draw, fits[len(clusters)], own)
         new_rate, new_evidence = _forecast(likelihood, draw, fits[len(clusters) + 1], own)
         rate = np.concatenate([rate[:, clusters], new_rate[:, -1:]], axis=1)
-        seating = log_seating(left[clusters], draw)
+        seating = draw.log_seating(leaving=own)
 
         # A site's values get probabilities in proportion to the rates of their columns.
         at_site = np.add.reduceat(rate[ZERO], encoding.site_starts, axis=1)

@@ -1,7 +1,7 @@
 """The DataTree of a bi-clustering: what is stored in it, and a view of it for the summaries."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import xarray as xr
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.model.encoding import Encoding
 from tallymc.bicluster.model.likelihood import Likelihood
+from tallymc.bicluster.model.partitions import distinct_rows, seating
 from tallymc.bicluster.model.statuses import statuses_as_lists, statuses_from_lists
 
 # Summaries average over as many draws as fit in about this time, within these limits.
@@ -28,6 +29,21 @@ class Draw(NamedTuple):
     gamma: FloatArray
     discount: float
     concentration: float
+    tilt: FloatArray | None  # what a user's own prior multiplies the seating probabilities by
+
+    def log_seating(self, leaving: int | None = None) -> FloatArray:
+        """Log prior chances that one more row joins each cluster, or opens one.
+
+        A row may first leave the cluster `leaving`. If that empties it, it is left out.
+        """
+        sizes = np.bincount(self.labels)
+        if leaving is not None:
+            sizes[leaving] -= 1
+        chance = seating(sizes[sizes > 0], self.discount, self.concentration)
+        if self.tilt is not None:
+            chance *= self.tilt[np.flatnonzero(np.append(sizes, 1))]
+        with np.errstate(divide="ignore"):
+            return np.log(chance / chance.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,20 +76,21 @@ class Posterior:
         (n, m), k = self.likelihood.shape, int(self.labels.max()) + 1
         seconds = effort * (4e-4 + m * (2e-9 * n + 1e-7 * k))
         most = int(np.clip(SUMMARY_SECONDS / seconds, FEWEST_DRAWS, MOST_DRAWS))
-        parameters = self.idata["hyperparameters"].to_dataset()
-        n_chains, n_draws, _ = self.partitions.shape
+        stored = self.idata["hyperparameters"].to_dataset()
+        fixed = {name: item.to_numpy() for name, item in stored.items() if "draw" not in item.dims}
+        drawn = {
+            name: np.concatenate(stored[name].to_numpy()) for name in stored if name not in fixed
+        }
         partitions = self.partitions.reshape(-1, n)
-        keys = np.arange(len(partitions))
-        if "draw" not in parameters.dims:
-            keys = pd.factorize(np.array([labels.tobytes() for labels in partitions], object))[0]
+        keys = distinct_rows(partitions, *drawn.values())[1]
         chosen = np.arange(len(keys))
         if keys.max() >= most:
             chosen = np.linspace(0, len(keys) - 1, most).astype(int)
         _, first, repeats = np.unique(keys[chosen], return_index=True, return_counts=True)
         for index, weight in zip(chosen[first], repeats / len(chosen), strict=True):
-            chain, draw = np.unravel_index(index, (n_chains, n_draws))
-            here = parameters.isel(chain=chain, draw=draw, missing_dims="ignore")
-            yield Draw(partitions[index], weight, *_hyperparameters(here, self.likelihood))
+            here = fixed | {name: array[index] for name, array in drawn.items()}
+            numbers = _hyperparameters(here, self.likelihood)
+            yield Draw(partitions[index], weight, *numbers, here.get("seating_tilt"))
 
 
 def mean_hyperparameters(
@@ -89,10 +106,12 @@ def mean_hyperparameters(
     return gamma, discount, concentration
 
 
-def _hyperparameters(stored: xr.Dataset, likelihood: Likelihood) -> tuple[FloatArray, float, float]:
+def _hyperparameters(
+    stored: Mapping[Any, Any], likelihood: Likelihood
+) -> tuple[FloatArray, float, float]:
     gamma = likelihood.gamma
     if "gamma" in stored:
-        gamma = stored["gamma"].to_numpy().reshape(len(gamma), -1)
+        gamma = np.asarray(stored["gamma"]).reshape(len(gamma), -1)
     return gamma, float(stored["discount"]), float(stored["concentration"])
 
 

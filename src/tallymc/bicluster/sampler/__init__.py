@@ -1,1 +1,1 @@
-"""What drives the kernels: the search for the best partition, and chains that run until they agree."""
+"""What drives the kernels: the search, and chains that run until they agree."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallymc.arrays import FloatArray, IntArray
+from tallymc.arrays import BoolArray, FloatArray, IntArray
 from tallymc.bicluster.kernels.layout import MOVES, Plan, Table, Target, allocate
 from tallymc.bicluster.kernels.sweeps import MARGIN, run_sweeps
 
@@ -47,8 +47,14 @@ class Chain:
         room = min(len(labels), 2 * (int(labels.max()) + 1 + MARGIN))
         self.state, self.scratch = allocate(self.table, self.target, labels, room)
 
-    def run(self, plan: Plan, draws: int = 1, thin: int = 1) -> Draws:
-        """Make draws that are `thin` sweeps apart. With `thin=0` this only scores the partition."""
+    def run(
+        self, plan: Plan, draws: int = 1, thin: int = 1, promising: BoolArray | None = None
+    ) -> Draws:
+        """Make draws that are `thin` sweeps apart. With `thin=0` this only scores the partition.
+
+        The plan's nodes that come near being accepted are marked in `promising`.
+        """
+        promising = np.zeros(len(plan.nodes), bool) if promising is None else promising
         made = Draws(
             np.empty((draws, len(self.labels)), np.int32),
             np.empty((draws, 2)),
@@ -57,7 +63,7 @@ class Chain:
         done = 0
         while True:
             arguments = self.table, self.target, plan, self.state, self.scratch, thin, self.rng
-            done += run_sweeps(*arguments, self.stop, *(array[done:] for array in made))
+            done += run_sweeps(*arguments, self.stop, promising, *(array[done:] for array in made))
             if done == draws or self.stop[0]:
                 return Draws._make(array[:done] for array in made)
             self.move_to(self.labels)

@@ -12,6 +12,7 @@ from tallymc.bicluster.sampler.problem import prepare
 from tallymc.bicluster.sampler.running import sample
 from tallymc.bicluster.sampler.search import polish, search
 from tallymc.errors import InputError
+from tallymc.sampling import by_draw
 
 
 def fit_by_kernels(
@@ -42,25 +43,18 @@ def fit_by_kernels(
         log_posterior, ending = np.full((1, 1), problem.score(labels)), "search"
     else:
         starts = (given + problem.starts_apart(chains))[:chains]
-        run = sample(
-            problem, starts, draws, max_sweeps or problem.default_budget(draws), threads, rng
-        )
+        run = sample(problem, starts, draws, max_sweeps, threads, rng)
         partitions, log_posterior, ending = run.partitions, run.log_posterior, run.ending
         labels = partitions.reshape(-1, len(starts[0]))[log_posterior.argmax()]
         try:
             if ending != "interrupt":
-                labels = polish(problem, partitions, log_posterior, rng, given)
+                labels = polish(problem, run.plan, partitions, log_posterior, rng, given)
         except KeyboardInterrupt:
             ending = "interrupt"
         idata.attrs["sweeps"] = run.sweeps
         tallies = np.moveaxis(run.tallies.reshape(*log_posterior.shape, -1), -1, 0)
-        idata["sample_stats"] = _by_draw(dict(zip(STAT_NAMES, tallies, strict=True)))
-    posterior = _by_draw({"log_posterior": log_posterior})
-    idata["posterior"] = posterior.assign(partition=(("chain", "draw", "row"), partitions))
+        idata["sample_stats"] = by_draw(dict(zip(STAT_NAMES, tallies, strict=True)))
+    arrays = {"log_posterior": log_posterior, "partition": partitions}
+    idata["posterior"] = by_draw(arrays, {"partition": ("row",)})
     conclude(idata, likelihood, labels, ending)
     return idata
-
-
-def _by_draw(arrays: dict[str, np.ndarray]) -> xr.Dataset:
-    dataset = xr.Dataset({name: (("chain", "draw"), array) for name, array in arrays.items()})
-    return dataset.assign_coords({dim: np.arange(size) for dim, size in dataset.sizes.items()})

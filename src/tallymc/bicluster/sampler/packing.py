@@ -10,7 +10,7 @@ from tallymc.arrays import BoolArray, FloatArray, IntArray
 from tallymc.bicluster.kernels.layout import CHUNK, Table, Target
 from tallymc.bicluster.model.encoding import batches
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, fit_status
-from tallymc.bicluster.model.partitions import PartitionPrior
+from tallymc.bicluster.model.partitions import PartitionPrior, distinct_rows
 
 MOST_TABULATED = 2**22
 
@@ -65,7 +65,7 @@ class Packed:
 def pack(likelihood: Likelihood, *, merge_columns: bool = True) -> Packed:
     """Pack the table. Equal columns may be merged only if their gammas will always be equal."""
     codes, (n, m) = likelihood.encoding.codes, likelihood.shape
-    pattern, first_rows = _number_rows(codes)
+    first_rows, pattern = distinct_rows(codes)
     consensus = _consensus_is_one(likelihood.totals)
 
     def differences(rows: slice) -> BoolArray:
@@ -77,10 +77,10 @@ def pack(likelihood: Likelihood, *, merge_columns: bool = True) -> Packed:
     group: IntArray = np.arange(m)
     if merge_columns:
         omegas = [item.omega_fixed for status in likelihood.priors for item in status.properties]
-        group = _number_rows(np.column_stack([consensus, *likelihood.gamma, *omegas]))[0]
+        group = distinct_rows(np.column_stack([consensus, *likelihood.gamma, *omegas]))[1]
         for rows in spans:
             bits = np.packbits(np.concatenate(differences(rows)), axis=0)
-            group = pd.factorize(group * m + _number_rows(bits.T)[0])[0]
+            group = distinct_rows(group, bits.T)[1]
     _, columns, multiplicity = np.unique(group, return_index=True, return_counts=True)
 
     minor = np.minimum(*likelihood.totals)[0, columns] / n
@@ -103,13 +103,6 @@ def pack(likelihood: Likelihood, *, merge_columns: bool = True) -> Packed:
 
 def _consensus_is_one(totals: Counts) -> BoolArray:
     return totals.ones[0] > totals.zeros[0]
-
-
-def _number_rows(matrix: IntArray) -> tuple[IntArray, IntArray]:
-    """A number for each row, shared by equal rows, and the first row with each number."""
-    whole_rows = np.ascontiguousarray(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}")
-    _, first, number = np.unique(whole_rows.ravel(), return_index=True, return_inverse=True)
-    return number, first
 
 
 def _chunks(multiplicity: IntArray, minor: FloatArray) -> IntArray:

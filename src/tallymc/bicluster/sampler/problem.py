@@ -8,19 +8,16 @@ from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.kernels.layout import Plan, Target
 from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import PartitionPrior
+from tallymc.bicluster.sampler import budget
 from tallymc.bicluster.sampler.chain import Chain
 from tallymc.bicluster.sampler.packing import Packed, pack
-from tallymc.bicluster.sampler.plans import plan_sweep
+from tallymc.bicluster.sampler.plans import first_plan
 from tallymc.bicluster.sampler.trees import Tree, grow_trees
 
 # Numbers of clusters that the chains start from, in turn: too few, too many, and in between.
 STARTING_COUNTS = (8, 50, 1, 20)
 # Each cluster takes about 100 bytes a column, which very wide tables cannot spend on a guess.
 MOST_STARTING_CELLS = 2**22
-# A chain's default budget, in CPU seconds as `sweeps_in` reckons them, and its limits in sweeps.
-CHAIN_SECONDS = 40
-FEWEST_SWEEPS, MOST_SWEEPS = 100, 32_000
-USUAL_DRAWS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,17 +49,8 @@ class Problem:
         """Cuts of different trees at very different heights, so that agreement means something."""
         return [self.cut(c, STARTING_COUNTS[c % len(STARTING_COUNTS)]) for c in range(chains)]
 
-    def default_budget(self, draws: int) -> int:
-        """A chain's sweeps. Asking for more than the usual draws raises it in proportion."""
-        sweeps = np.clip(self.sweeps_in(CHAIN_SECONDS), FEWEST_SWEEPS, MOST_SWEEPS)
-        return int(sweeps * max(draws / USUAL_DRAWS, 1))
-
-    def sweeps_in(self, seconds: float) -> int:
-        """Sweeps that take about this long. It goes by the table's size, so a seed fixes a fit."""
-        table, plan = self.packed.table, self.plan
-        n_patterns, n_columns = len(table.starts) - 1, len(table.multiplicity)
-        per_column = 12e-9 * n_patterns + 70e-9 * (plan.n_blocks + plan.n_pairs)
-        return int(seconds / (1e-4 + 2.5e-6 * len(table.pattern) + per_column * n_columns))
+    def sweep_seconds(self, plan: Plan, k: float, accepted: float = 0) -> float:
+        return budget.sweep_seconds(self.packed.table, plan, k, accepted)
 
 
 def prepare(
@@ -76,5 +64,5 @@ def prepare(
     packed = pack(likelihood, merge_columns=merge_columns)
     trees = grow_trees(packed, rng)
     return Problem(
-        packed, packed.target(prior, gamma), trees, plan_sweep(trees, packed.table.pattern)
+        packed, packed.target(prior, gamma), trees, first_plan(trees, packed.table.pattern)
     )

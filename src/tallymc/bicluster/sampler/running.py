@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.bicluster.kernels.layout import Plan
 from tallymc.bicluster.model.encoding import smallest_integer
 from tallymc.bicluster.posterior.diagnostics import LEAST_DRAWS, diagnose, tie_rounding
+from tallymc.bicluster.sampler.budget import Budget
 from tallymc.bicluster.sampler.chain import Draws
-from tallymc.bicluster.sampler.plans import with_differences
-from tallymc.bicluster.sampler.problem import Problem
+from tallymc.bicluster.sampler.plans import tuned
+from tallymc.bicluster.sampler.problem import STARTING_COUNTS, Problem
 from tallymc.progress import progress
 
-# The warm-up has at least this many stages. They lengthen as it goes on.
-FEWEST_STAGES = 4
-SHORTEST_STAGE, STAGE_SECONDS = (6, 20), 0.7
+# In sweeps. The stages of a warm-up double from the first length to the usual one.
+FIRST_STAGE, USUAL_STAGE, SHORTEST_WARM_UP = 6, 24, 48
+DRAWS_FOR_TUNING = 100
 # A chain lags if its high log posteriors are this far below another's low ones.
 LAG = 3.0
 BATCH_SECONDS = 0.5
+SCOUTING_SWEEPS = 200
 
 type Ending = Literal["agreed", "budget", "interrupt"]
 
@@ -32,13 +36,14 @@ class Run(NamedTuple):
     tallies: IntArray
     sweeps: int
     ending: Ending
+    plan: Plan
 
 
 def sample(
     problem: Problem,
     starts: Sequence[IntArray],
     draws: int,
-    max_sweeps: int,
+    max_sweeps: int | None,
     threads: int,
     rng: np.random.Generator,
 ) -> Run:
@@ -48,10 +53,10 @@ def sample(
     the number of threads changes nothing. Ctrl-C ends the run and keeps the latest draws.
     """
     with ThreadPoolExecutor(threads) as pool:
-        chains = _Chains(problem, starts, max_sweeps, pool, rng)
+        chains = _Chains(problem, starts, Budget(max_sweeps, draws), pool, rng)
         try:
-            while chains.sweeps < max_sweeps:
-                chains.warm_up(draws)
+            while chains.sweeps_left:
+                chains.warm_up()
                 if run := _sample_until_agreed(chains, draws):
                     return run
         except KeyboardInterrupt:
@@ -63,10 +68,22 @@ def sample(
     return chains.latest(draws, "budget")
 
 
+def scout(problem: Problem, rng: np.random.Generator) -> list[IntArray]:
+    """Where a warm-up leaves chains that start apart. A lone chain learns its blocks from these."""
+    starts = problem.starts_apart(len(STARTING_COUNTS))
+    with ThreadPoolExecutor(1) as pool:
+        chains = _Chains(problem, starts, Budget(SCOUTING_SWEEPS), pool, rng, quiet=True)
+        try:
+            chains.warm_up()
+        finally:
+            chains.stop[0] = 1
+    return chains.labels
+
+
 def _sample_until_agreed(chains: "_Chains", draws: int) -> Run | None:
-    """None if the budget ends, or if a chain turns out to lag and the warm-up must go on."""
-    while chains.sweeps < chains.max_sweeps:
-        before, made = chains.sweeps, chains.sweeps - chains.warmed_at
+    """None if the budget ends, or if the draws so far are better used as warm-up."""
+    while chains.sweeps_left:
+        made = chains.sweeps - chains.warmed_at
         chains.advance("Sampling", made // 2 if made else draws, thin=max(made // (2 * draws), 1))
         if chains.sweeps - chains.warmed_at < draws:
             break
@@ -77,7 +94,8 @@ def _sample_until_agreed(chains: "_Chains", draws: int) -> Run | None:
             can_agree = len(run.partitions) > 1 and draws >= LEAST_DRAWS
             if not can_agree or diagnose(run.partitions, run.log_posterior).converged:
                 return run
-        if chains.one_lags(before):
+        tuned_on_little = chains.warmed_at < draws < chains.sweeps_left / 4
+        if tuned_on_little or chains.one_lags():
             break
     return None
 
@@ -89,47 +107,63 @@ class _Chains:
         self,
         problem: Problem,
         starts: Sequence[IntArray],
-        max_sweeps: int,
+        budget: Budget,
         pool: ThreadPoolExecutor,
         rng: np.random.Generator,
+        quiet: bool = False,
     ) -> None:
-        self.problem, self.plan = problem, problem.plan
-        self.max_sweeps, self.pool = max_sweeps, pool
+        self.problem, self.budget, self.pool, self.quiet = problem, budget, pool, quiet
         self.labels, self.rngs = list(starts), rng.spawn(len(starts))
         self.kept: list[list[Draws]] = [[] for _ in starts]
         self.made_at: list[int] = []
-        self.sweeps, self.warmed_at = 0, 0
+        self.sweeps = self.stage_began = self.warmed_at = 0
         self.stop = np.zeros(1, np.int64)
+        self.moves_a_sweep = 0.0
+        self._follow(problem.plan)
 
-    def warm_up(self, draws: int) -> None:
-        """Run in stages, after each of which the block moves learn how the chains differ."""
-        shortest = int(np.clip(self.problem.sweeps_in(STAGE_SECONDS), *SHORTEST_STAGE))
-        while self.sweeps < self.max_sweeps:
-            before, length = self.sweeps, max(shortest, self.sweeps // 8)
-            self.advance("Warming up", length, thin=max(length // max(draws, shortest), 1))
-            self.plan = with_differences(self.problem.plan, self.labels)
-            self.warmed_at = self.sweeps
-            if self.sweeps >= FEWEST_STAGES * shortest and not self.one_lags(before):
-                return
+    @property
+    def sweep_seconds(self) -> float:
+        k = np.mean([int(labels.max()) + 1 for labels in self.labels])
+        return self.problem.sweep_seconds(self.plan, float(k), self.moves_a_sweep)
+
+    @property
+    def sweeps_left(self) -> int:
+        return self.budget.sweeps_left(self.sweeps, self.sweep_seconds)
+
+    def warm_up(self) -> None:
+        """Run in stages and tune the plan after each, until no chain lags."""
+        while self.sweeps_left:
+            if self.sweeps:
+                settled = self.sweeps >= SHORTEST_WARM_UP and not self.one_lags()
+                seen = self.since(self.sweeps // 2, DRAWS_FOR_TUNING, "budget").partitions
+                promising, first = self.promising.any(axis=0), self.problem.plan
+                seen = np.concatenate(seen)
+                self._follow(
+                    tuned(first, self.plan, promising, seen, self.labels, exploring=not settled)
+                )
+                if settled:
+                    return
+            length = max(FIRST_STAGE, min(self.sweeps, USUAL_STAGE), self.sweeps // 8)
+            self.advance("Warming up", length, thin=max(length // DRAWS_FOR_TUNING, 1))
 
     def advance(self, activity: str, sweeps: int, thin: int) -> None:
-        sweeps = min(max(sweeps, 1), self.max_sweeps - self.sweeps)
-        thin = min(thin, sweeps)
-        batch = max(self.problem.sweeps_in(BATCH_SECONDS) // thin, 1)
-        with progress(f"{activity} from sweep {self.sweeps:,}", sweeps // thin) as advance:
-            for done in range(0, sweeps // thin, batch):
-                n_draws = min(batch, sweeps // thin - done)
+        self.stage_began, end = self.sweeps, self.sweeps + max(sweeps, 1)
+        bar = progress(f"{activity} from sweep {self.sweeps:,}", min(sweeps, self.sweeps_left))
+        with nullcontext(lambda _: None) if self.quiet else bar as advance:
+            while left := min(end - self.sweeps, self.sweeps_left):
+                thin, seconds = min(thin, left), self.sweep_seconds
+                n_draws = int(np.clip(BATCH_SECONDS / (seconds * thin), 1, left // thin))
                 self.made_at += [self.sweeps + thin * (draw + 1) for draw in range(n_draws)]
                 jobs = [
                     self.pool.submit(self._run, c, n_draws, thin) for c in range(len(self.kept))
                 ]
-                for job in jobs:
-                    job.result()
+                self.moves_a_sweep = float(np.mean([job.result() for job in jobs])) / thin
                 self.sweeps += n_draws * thin
-                advance(n_draws)
+                self.budget.seconds_spent += n_draws * thin * self.sweep_seconds
+                advance(n_draws * thin)
 
-    def one_lags(self, since: int) -> bool:
-        log_posterior = self.since(since, LEAST_DRAWS, "budget").log_posterior
+    def one_lags(self) -> bool:
+        log_posterior = self.since(self.stage_began, LEAST_DRAWS, "budget").log_posterior
         low, high = np.quantile(log_posterior, [0.2, 0.8], axis=1)
         return bool(high.min() + LAG < low.max())
 
@@ -153,17 +187,24 @@ class _Chains:
         ]
         made = Draws(*map(np.stack, zip(*by_chain, strict=True)))
         log_posterior = tie_rounding(made.log_posterior(self.problem.target.column_weight))
-        return Run(made.partitions, log_posterior, made.tallies, int(made_at[-1]), ending)
+        sweeps = int(made_at[-1])
+        return Run(made.partitions, log_posterior, made.tallies, sweeps, ending, self.plan)
+
+    def _follow(self, plan: Plan) -> None:
+        self.plan, self.warmed_at = plan, self.sweeps
+        self.promising = np.zeros((len(self.kept), len(plan.nodes)), bool)
 
     def _times(self) -> IntArray:
         """The sweep of each draw that all chains have made. They differ after an interrupt."""
         complete = min(sum(len(batch.partitions) for batch in kept) for kept in self.kept)
         return np.array(self.made_at[:complete])
 
-    def _run(self, c: int, n_draws: int, thin: int) -> None:
+    def _run(self, c: int, n_draws: int, thin: int) -> float:
+        """Returns the number of accepted moves a draw."""
         chain = self.problem.chain(self.labels[c], self.rngs[c], self.stop)
-        made = chain.run(self.plan, n_draws, thin)
+        made = chain.run(self.plan, n_draws, thin, self.promising[c])
         if len(made.partitions):
             narrow = made.partitions.astype(smallest_integer(int(made.partitions.max())))
             self.kept[c].append(made._replace(partitions=narrow))
             self.labels[c] = narrow[-1]
+        return made.tallies[..., 1].sum() / n_draws

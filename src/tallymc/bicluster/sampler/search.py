@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.bicluster.kernels.layout import Plan
 from tallymc.bicluster.sampler.plans import with_differences
 from tallymc.bicluster.sampler.problem import Problem
 from tallymc.progress import progress
@@ -12,22 +13,25 @@ from tallymc.progress import progress
 # The posterior is raised to these powers in turn. At the last, only gains are accepted.
 POWERS = (1.0, 1.4, 2.0, 4.0, 1e6)
 MOST_SWEEPS_AT_A_POWER = 8
-ROUND_SECONDS = 0.8
+ROUND_SECONDS = 0.6
 CUTS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90)
 N_STARTS = 4
 # Rounds without a gain after which to stop: the more patient, the cheaper the rounds are.
-PATIENCE, PATIENT_SECONDS = (2, 6), 2.0
-SEARCH_SECONDS, POLISH_SECONDS = 25, 2
+PATIENCE, PATIENT_SECONDS = (2, 6), 1.5
+SEARCH_SECONDS, POLISH_SECONDS = 25, 1.5
+# Scores this close are of one partition.
+TIE = 1e-6
 
 
 def search(problem: Problem, given: Sequence[IntArray], rng: np.random.Generator) -> IntArray:
     """The best partition found from the given ones and from the best cuts of the trees."""
     cuts = [_best_cut(problem, tree) for tree in range(N_STARTS)]
-    return _climb(problem, [*given, *cuts], SEARCH_SECONDS, rng)
+    return _climb(problem, problem.plan, [*given, *cuts], SEARCH_SECONDS, rng)
 
 
 def polish(
     problem: Problem,
+    plan: Plan,
     partitions: IntArray,
     log_posterior: FloatArray,
     rng: np.random.Generator,
@@ -35,7 +39,7 @@ def polish(
 ) -> IntArray:
     """The best partition found from each chain's best draw, and from any given partition."""
     best_draws = partitions[np.arange(len(partitions)), log_posterior.argmax(axis=1)]
-    return _climb(problem, [*given, *best_draws], POLISH_SECONDS, rng)
+    return _climb(problem, plan, [*given, *best_draws], POLISH_SECONDS, rng)
 
 
 def _best_cut(problem: Problem, tree: int) -> IntArray:
@@ -49,33 +53,39 @@ def _best_cut(problem: Problem, tree: int) -> IntArray:
 
 
 def _climb(
-    problem: Problem, starts: Sequence[IntArray], seconds: float, rng: np.random.Generator
+    problem: Problem,
+    plan: Plan,
+    starts: Sequence[IntArray],
+    seconds: float,
+    rng: np.random.Generator,
 ) -> IntArray:
     """Anneal from each start, in rounds. Each round offers all the blocks by which they differ."""
     ends, best = list(starts), max([*starts, 0 * starts[0]], key=problem.score)
     best_score, idle = problem.score(best), 0
     steps = len(starts) * len(POWERS)
-    each = int(np.clip(problem.sweeps_in(ROUND_SECONDS) // steps, 1, MOST_SWEEPS_AT_A_POWER))
-    rounds = max(problem.sweeps_in(seconds) // (steps * each), 1)
-    patience = np.clip(problem.sweeps_in(PATIENT_SECONDS) // (steps * each), *PATIENCE)
+    pass_seconds = steps * problem.sweep_seconds(plan, int(best.max()) + 1)
+    each = int(np.clip(ROUND_SECONDS / pass_seconds, 1, MOST_SWEEPS_AT_A_POWER))
+    rounds = max(int(seconds / (each * pass_seconds)), 1)
+    patience = int(np.clip(PATIENT_SECONDS / (each * pass_seconds), *PATIENCE))
     with progress("Searching", rounds * steps) as advance:
         for _ in range(rounds):
-            plan, idle = with_differences(problem.plan, [best, *ends]), idle + 1
+            offered, idle, at_best = with_differences(plan, [best, *ends]), idle + 1, 0
             for number, labels in enumerate(ends):
                 chain = problem.chain(labels, rng)
                 for power in POWERS:
                     chain.target = problem.target._replace(power=power)
-                    made = chain.run(plan, each)
+                    made = chain.run(offered, each)
                     scores = made.log_posterior(problem.target.column_weight)
-                    if scores.max() > best_score + 1e-6:
+                    if scores.max() > best_score + TIE:
                         best, best_score = made.partitions[scores.argmax()], float(scores.max())
                         idle = 0
                     advance(1)
                 ends[number] = chain.labels
-                if abs(scores[-1] - best_score) < 1e-6 and idle:
+                if abs(scores[-1] - best_score) < TIE and idle:
                     # This start has nothing to add to the best, so another takes its place.
                     k = int((best.max() + 1) * rng.uniform(0.5, 2)) + 1
                     ends[number] = problem.cut(int(rng.integers(len(problem.trees))), k)
-            if idle >= patience:
+                    at_best += 1
+            if idle >= patience or at_best == len(ends) > 1:
                 break
     return best

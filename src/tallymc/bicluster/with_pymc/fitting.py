@@ -1,5 +1,6 @@
 """Fits that go through `pm.sample`: those with a prior, or a whole model, written by the user."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,22 @@ import pymc as pm
 import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
 
-from tallymc.arrays import IntArray
+from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.model.encoding import smallest_integer
-from tallymc.bicluster.model.partitions import ewens_pitman, in_order_of_appearance
+from tallymc.bicluster.model.partitions import (
+    DEFAULT_PRIOR,
+    distinct_rows,
+    ewens_pitman,
+    in_order_of_appearance,
+)
 from tallymc.bicluster.posterior.diagnostics import tie_rounding
 from tallymc.bicluster.posterior.trace import mean_hyperparameters
 from tallymc.bicluster.posterior.verdict import conclude
-from tallymc.bicluster.sampler.problem import prepare
+from tallymc.bicluster.sampler.budget import Budget
+from tallymc.bicluster.sampler.problem import STARTING_COUNTS, prepare
 from tallymc.bicluster.sampler.search import polish
-from tallymc.bicluster.with_pymc.step import PartitionStep
+from tallymc.bicluster.with_pymc.seating import seating_tilt
+from tallymc.bicluster.with_pymc.step import PartitionStep, Point
 from tallymc.bicluster.with_pymc.structure import Structure, find_structure
 from tallymc.errors import InputError
 from tallymc.progress import progress
@@ -23,12 +31,14 @@ from tallymc.progress import progress
 TUNE = 300
 # Each round starts afresh, with this many times the sweeps between two draws.
 GROWTH = 4
+# What PyMC and the step add to a sweep.
+PYTHON_SECONDS = 2e-3
+# Rows on which each draw tries a user's prior, and the evaluations that all draws may take.
+PROBES, MOST_EVALUATIONS = (3, 15), 50_000
 
 
 def fit_by_pymc(
     model: pm.Model,
-    discount: float,
-    concentration: float,
     *,
     start: IntArray | None,
     draws: int,
@@ -42,9 +52,11 @@ def fit_by_pymc(
     steps, sweeps = [], 1
     if PartitionStep.competence(structure.partition, False):
         steps = [PartitionStep([structure.partition], model=model)]
-        # Python runs between the sweeps here, and tests each change under a user's own prior.
-        slowdown = 2 if structure.is_ewens_pitman else 8
-        max_sweeps = max_sweeps or steps[0].problem.default_budget(draws) // slowdown
+        problem = steps[0].problem
+        seconds = problem.sweep_seconds(problem.plan, STARTING_COUNTS[0]) + PYTHON_SECONDS
+        # Under a user's own prior, Python also tests each change.
+        slowdown = 1 if structure.is_ewens_pitman else 3
+        max_sweeps = Budget(max_sweeps, draws).sweeps_left(0, slowdown * seconds)
     tune = min(TUNE, max_sweeps // 2) if max_sweeps else TUNE
     draws = min(draws, max_sweeps - tune) if max_sweeps else draws
     initvals: list[Any] = [None if start is None else {structure.partition.name: start}]
@@ -67,9 +79,7 @@ def fit_by_pymc(
         sizes = idata["posterior"].sizes
         whole = (sizes["chain"], sizes["draw"]) == (chains, draws)
         idata.attrs["sweeps"] = sweeps * (tune + draws)
-        idata = adopt_trace(
-            idata, model, discount, concentration, "budget" if whole else "interrupt"
-        )
+        idata = adopt_trace(idata, model, "budget" if whole else "interrupt")
         spent, sweeps = spent + idata.attrs["sweeps"], sweeps * GROWTH
         affordable = steps and spent + sweeps * (tune + draws) <= (max_sweeps or 0)
         if idata.attrs["converged"] or not (whole and chains > 1 and affordable):
@@ -77,43 +87,41 @@ def fit_by_pymc(
         steps[0].sweeps = sweeps
 
 
-def adopt_trace(
-    idata: xr.DataTree, model: pm.Model, discount: float, concentration: float, ending: str = "pymc"
-) -> xr.DataTree:
-    """A copy of the trace with all that a fit holds, so that the model is no longer needed.
-
-    `discount` and `concentration` seat new rows if the model's prior is not Ewens-Pitman.
-    """
+def adopt_trace(idata: xr.DataTree, model: pm.Model, ending: str = "pymc") -> xr.DataTree:
+    """A copy of the trace with all that a fit holds, so that the model is no longer needed."""
     structure = find_structure(remove_value_transforms(model))
     idata, likelihood = idata.copy(), structure.likelihood
     posterior = idata["posterior"].to_dataset()
-    if absent := [item.name for item in model.free_RVs if item.name not in posterior]:
-        raise InputError(f"The trace lacks the model's variables {absent}.")
-    draws = {item.name: posterior[item.name].to_numpy() for item in model.free_RVs}
-    shape = posterior.sizes["chain"], posterior.sizes["draw"]
-    points = [{name: array[at] for name, array in draws.items()} for at in np.ndindex(shape)]
-    partitions = np.array(
-        [in_order_of_appearance(point[structure.partition.name]) for point in points]
-    )
-    log_density = structure.compile_log_density(None)
-    log_posterior = tie_rounding(np.array([log_density(point) for point in points]))
-
-    narrow = partitions.astype(smallest_integer(int(partitions.max())))
+    points, position = _distinct_points(posterior, [item.name for item in model.free_RVs])
+    distinct = np.array([in_order_of_appearance(at[structure.partition.name]) for at in points])
+    partitions = distinct.astype(smallest_integer(int(distinct.max())))[position]
+    log_density = structure.compile_log_density()
+    log_posterior = tie_rounding(np.array([log_density(point) for point in points]))[position]
     idata["posterior"] = posterior.assign(
-        partition=(("chain", "draw", "row"), narrow.reshape(*shape, -1)),
-        log_posterior=(("chain", "draw"), log_posterior.reshape(shape)),
+        partition=(("chain", "draw", "row"), partitions),
+        log_posterior=(("chain", "draw"), log_posterior),
     )
-    stored = xr.Dataset({"discount": discount, "concentration": concentration})
-    idata["hyperparameters"] = stored.assign(_hyperparameters(structure, points, shape))
-    labels = partitions[log_posterior.argmax()]
+
+    values = [DEFAULT_PRIOR | found for found in map(structure.compile_hyperparameters(), points)]
+    stored = xr.Dataset()
+    for name, first in values[0].items():
+        dims = ("status", "column")[: np.ndim(first)]
+        stored[name] = dims, first
+        if structure.is_random(name):
+            stored[name] = ("chain", "draw", *dims), np.array([at[name] for at in values])[position]
+    if not structure.is_ewens_pitman:
+        tilts = _tilts(structure, points, values, int(distinct.max()) + 2)
+        stored["seating_tilt"] = ("chain", "draw", "seat"), tilts[position]
+        stored.attrs["partition_prior"] = "custom"
+    idata["hyperparameters"] = stored
+
+    labels = distinct[position.flat[log_posterior.argmax()]]
     if structure.is_ewens_pitman:
         gamma, *parameters = mean_hyperparameters(idata, likelihood)
         rng = np.random.default_rng(0)
         prior = ewens_pitman(len(labels), *parameters)
         problem = prepare(likelihood, prior, gamma, rng, merge_columns=gamma.shape[1] == 1)
-        labels = polish(problem, partitions.reshape(*shape, -1), log_posterior.reshape(shape), rng)
-    else:
-        idata["hyperparameters"].attrs["partition_prior"] = "custom"
+        labels = polish(problem, problem.plan, partitions, log_posterior, rng)
     conclude(idata, likelihood, labels, ending)
     return idata
 
@@ -125,20 +133,28 @@ def log_prior_at_means(model: pm.Model, idata: xr.DataTree, labels: IntArray) ->
         item.name: idata["posterior"][item.name].mean(("chain", "draw")) for item in model.free_RVs
     }
     point = {name: mean.to_numpy().astype(model[name].dtype) for name, mean in means.items()}
-    log_prior = structure.compile_log_density(structure.prior_terms)
-    return float(log_prior(point | {structure.partition.name: labels}))
+    return structure.compile_log_prior()(point, labels)
 
 
-def _hyperparameters(
-    structure: Structure, points: list[dict[str, Any]], shape: tuple[int, int]
-) -> dict[str, Any]:
-    """Each hyperparameter's value, by chain and draw if it is random."""
-    values = list(map(structure.compile_hyperparameters(), points))
-    variables = {}
-    for name, first in values[0].items():
-        dims = ("status", "column")[: first.ndim]
-        variables[name] = dims, first
-        if structure.is_random(name):
-            by_draw = np.reshape([value[name] for value in values], (*shape, *first.shape))
-            variables[name] = ("chain", "draw", *dims), by_draw
-    return variables
+def _distinct_points(posterior: xr.Dataset, names: list[str]) -> tuple[list[Point], IntArray]:
+    """The distinct draws of these variables, and (chain, draw) each draw's place among them."""
+    if absent := [name for name in names if name not in posterior]:
+        raise InputError(f"The trace lacks the model's variables {absent}.")
+    draws = {name: np.concatenate(posterior[name].to_numpy()) for name in names}
+    firsts, position = distinct_rows(*draws.values())
+    points = [{name: array[first] for name, array in draws.items()} for first in firsts]
+    return points, position.reshape(posterior.sizes["chain"], -1)
+
+
+def _tilts(
+    structure: Structure, points: list[Point], values: list[Point], n_seats: int
+) -> FloatArray:
+    """(point, seat) each point's `seating_tilt`, padded with zeros."""
+    log_prior, rng = structure.compile_log_prior(), np.random.default_rng(0)
+    n_probes = int(np.clip(MOST_EVALUATIONS // (len(points) * n_seats), *PROBES))
+    tilts = np.zeros((len(points), n_seats))
+    for padded, point, at in zip(tilts, points, values, strict=True):
+        labels, usual = point[structure.partition.name], (at["discount"], at["concentration"])
+        tilt = seating_tilt(partial(log_prior, point), labels, *usual, n_probes, rng)
+        padded[: len(tilt)] = tilt
+    return tilts

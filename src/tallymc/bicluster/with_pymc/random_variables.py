@@ -15,7 +15,7 @@ from tallymc.bicluster.model.likelihood import Counts, Likelihood, normalise
 from tallymc.bicluster.model.partitions import (
     check_ewens_pitman,
     in_order_of_appearance,
-    opening_weight,
+    seating,
 )
 from tallymc.bicluster.posterior.summaries import draw_category
 
@@ -91,8 +91,7 @@ def _seat_rows(n: int, discount: float, concentration: float, rng: np.random.Gen
     check_ewens_pitman(discount, concentration)
     labels, sizes, k = np.zeros(n, int), np.append(1, np.zeros(n)), 1
     for row in range(1, n):
-        weight = np.append(sizes[:k] - discount, opening_weight(k, discount, concentration))
-        labels[row] = draw_category(weight / weight.sum(), rng)
+        labels[row] = draw_category(seating(sizes[:k], discount, concentration), rng)
         sizes[labels[row]] += 1
         k = max(k, labels[row] + 1)
     return labels

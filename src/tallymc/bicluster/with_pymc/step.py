@@ -1,5 +1,6 @@
 """The PyMC step for partitions."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,7 @@ from pymc.distributions.custom import CustomDistRV
 from pymc.step_methods import BlockedStep
 from pymc.step_methods.compound import Competence
 
-from tallymc.arrays import IntArray
+from tallymc.arrays import BoolArray, IntArray
 from tallymc.bicluster.kernels.layout import (
     BLOCK,
     GIBBS,
@@ -17,9 +18,11 @@ from tallymc.bicluster.kernels.layout import (
     REALLOCATE,
     SPLIT,
     STAT_NAMES,
+    Plan,
 )
-from tallymc.bicluster.model.partitions import PartitionPrior, ewens_pitman, in_order_of_appearance
+from tallymc.bicluster.model.partitions import ewens_pitman, in_order_of_appearance
 from tallymc.bicluster.sampler.chain import Chain
+from tallymc.bicluster.sampler.lone_chain import LoneTuner
 from tallymc.bicluster.sampler.problem import STARTING_COUNTS, prepare
 from tallymc.bicluster.with_pymc.random_variables import EwensPitmanRV
 from tallymc.bicluster.with_pymc.structure import find_structure
@@ -34,6 +37,7 @@ class PartitionStep(BlockedStep):
     `pm.sample` assigns it to an `EwensPitman` or `pm.CustomDist` partition. It reads gamma and the
     Ewens-Pitman parameters from the current point. Any other prior, potential or observation that
     involves the partition is honoured by a Metropolis test on each move that changes it.
+    During `tune` it learns which rows and blocks are worth trying, as `BiClustering.fit` does.
 
     Parameters
     ----------
@@ -52,11 +56,13 @@ class PartitionStep(BlockedStep):
             raise InputError("Give each partition a PartitionStep of its own.")
         structure = find_structure(model, model.values_to_rvs.get(given[0], given[0]))
         self.vars = [model.rvs_to_values[structure.partition]]
-        self.sweeps, self.rng, self.starting = sweeps, np.random.default_rng(rng), False
+        self.sweeps = sweeps
+        self.setup_chain(rng, 0, 0)
+        self.starting = False
+        self.labels: IntArray = np.zeros(0, int)
+        self.last: Point = {}
         self.hyperparameters = structure.compile_hyperparameters()
-        self.log_prior = None
-        if not structure.is_ewens_pitman:
-            self.log_prior = structure.compile_log_density(structure.prior_terms)
+        self.log_prior = None if structure.is_ewens_pitman else structure.compile_log_prior()
 
         likelihood = structure.likelihood
         by_column = structure.hyperparameters["gamma"].type.shape[1] != 1
@@ -70,28 +76,33 @@ class PartitionStep(BlockedStep):
         )
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        self.rng, self.starting = np.random.default_rng(rng), True
+        """Forget the chain before, so that it does not matter which process runs which."""
+        self.rng, self.tuning_steps, self.starting = np.random.default_rng(rng), tune, True
+        self.tuner: LoneTuner | None = None
+        self.chain: Chain | None = None
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, int]]]:
-        name, problem = self.vars[0].name, self.problem
-        labels, now = in_order_of_appearance(point[name]), self.hyperparameters(point)
-        prior = ewens_pitman(len(labels), now.get("discount", 0), now.get("concentration", 1))
-        if self.starting and not labels.any():
-            labels = self._start_apart(point, prior)
-        self.starting = False
-        target = problem.target._replace(
-            log_base=problem.packed.log_base(now["gamma"]),
-            prior_by_count=prior.by_count,
-            prior_by_size=prior.by_size,
-        )
-        chain = Chain(problem.packed.table, target, labels, self.rng)
+        name = self.vars[0].name
+        labels = in_order_of_appearance(point[name])
+        self._read_hyperparameters(point)
+        if self.starting:
+            labels = labels if labels.any() else self._start_apart(point)
+            if self.tuning_steps:
+                self.tuner = LoneTuner(self.problem, self.tuning_steps, self.rng)
+            self.starting = False
+        if self.chain is None or not np.array_equal(labels, self.labels):
+            self.chain = self.problem.chain(labels, self.rng)
+        plan = self.tuner.plan if self.tuner else self.problem.plan
+        promising = self.tuner.promising if self.tuner else None
         if self.log_prior is None:
-            made = chain.run(problem.plan, thin=self.sweeps)
-            labels, tally = made.partitions[0], made.tallies[0]
+            made = self.chain.run(plan, thin=self.sweeps, promising=promising)
+            self.labels, tally = made.partitions[0], made.tallies[0]
         else:
-            labels, tally = self._sweep_with_tests(chain, point, prior)
+            self.labels, tally = self._sweep_with_tests(self.chain, labels, plan, promising, point)
+        if self.tuner:
+            self.tuner.see(self.labels)
         stats = dict(zip(STAT_NAMES, tally.ravel().tolist(), strict=True))
-        return point | {name: labels.astype(point[name].dtype)}, [stats]
+        return point | {name: self.labels.astype(point[name].dtype)}, [stats]
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
@@ -101,33 +112,45 @@ class PartitionStep(BlockedStep):
         fits = written_by_user or isinstance(var.owner.op, EwensPitmanRV)
         return Competence.IDEAL if fits else Competence.INCOMPATIBLE
 
-    def _start_apart(self, point: Point, prior: PartitionPrior) -> IntArray:
-        """PyMC starts every chain with one cluster, where agreeing would mean little."""
-        k = min(int(self.rng.choice(STARTING_COUNTS)), prior.most_clusters)
-        labels = in_order_of_appearance(self.problem.cut(int(self.rng.integers(1_000)), k))
-        return labels if np.isfinite(self._correction(labels, point, prior)) else 0 * labels
+    def _read_hyperparameters(self, point: Point) -> None:
+        """Aim the kernels at this point's posterior, if it is not the last one's."""
+        now = self.hyperparameters(point)
+        if self.last and all(np.array_equal(now[name], self.last[name]) for name in now):
+            return
+        self.last = {name: np.array(value) for name, value in now.items()}
+        n_rows = len(self.problem.plan.rows)
+        self.prior = ewens_pitman(n_rows, now.get("discount", 0), now.get("concentration", 1))
+        target = self.problem.target._replace(
+            log_base=self.problem.packed.log_base(now["gamma"]),
+            prior_by_count=self.prior.by_count,
+            prior_by_size=self.prior.by_size,
+        )
+        self.problem, self.chain = replace(self.problem, target=target), None
 
-    def _correction(self, labels: IntArray, point: Point, prior: PartitionPrior) -> float:
+    def _start_apart(self, point: Point) -> IntArray:
+        """PyMC starts every chain with one cluster, where agreeing would mean little."""
+        tree, k = int(self.rng.integers(1_000)), int(self.rng.choice(STARTING_COUNTS))
+        labels = in_order_of_appearance(self.problem.cut(tree, k))
+        return labels if np.isfinite(self._correction(labels, point)) else 0 * labels
+
+    def _correction(self, labels: IntArray, point: Point) -> float:
         """The model's log prior of a partition, less the one that the kernels use."""
         if self.log_prior is None:
             return 0.0
-        name = self.vars[0].name
-        log_prior = self.log_prior(point | {name: labels.astype(point[name].dtype)})
-        return float(log_prior) - prior.log_probability(labels)
+        return self.log_prior(point, labels) - self.prior.log_probability(labels)
 
     def _sweep_with_tests(
-        self, chain: Chain, point: Point, prior: PartitionPrior
+        self, chain: Chain, labels: IntArray, plan: Plan, promising: BoolArray | None, point: Point
     ) -> tuple[IntArray, IntArray]:
         """Each single move is reversible under the kernels' prior, so it serves as a proposal."""
-        labels, tally = chain.labels.copy(), np.zeros((len(MOVES), 2), int)
-        correction = self._correction(labels, point, prior)
+        tally, correction = np.zeros((len(MOVES), 2), int), self._correction(labels, point)
         for _ in range(self.sweeps):
-            left = self.problem.plan._replace(until_change=True)
+            left = plan._replace(until_change=True)
             while left.n_pairs or left.n_blocks or len(left.rows):
-                made = chain.run(left)
+                made = chain.run(left, promising=promising)
                 tried, accepted = made.tallies[0].T
                 if accepted.any():
-                    proposed = self._correction(made.partitions[0], point, prior)
+                    proposed = self._correction(made.partitions[0], point)
                     if -self.rng.exponential() < proposed - correction:
                         labels, correction = made.partitions[0], proposed
                     else:

@@ -6,10 +6,13 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from tallymc.arrays import IntArray
 from tallymc.bicluster.model.likelihood import Likelihood
+from tallymc.bicluster.model.partitions import in_order_of_appearance
 from tallymc.bicluster.with_pymc.random_variables import EwensPitmanRV, TableRV
 from tallymc.errors import InputError
 
@@ -37,7 +40,8 @@ class Structure:
         return "discount" in self.hyperparameters and len(self.prior_terms) == 1
 
     def is_random(self, name: str) -> bool:
-        return not set(ancestors([self.hyperparameters[name]])).isdisjoint(self.model.free_RVs)
+        graphs = [self.hyperparameters[name]] if name in self.hyperparameters else []
+        return not set(ancestors(graphs)).isdisjoint(self.model.free_RVs)
 
     def compile_hyperparameters(self) -> Callable[[dict[str, Any]], dict[str, Any]]:
         """A function from a point to the hyperparameters."""
@@ -45,9 +49,22 @@ class Structure:
         evaluate = self._compile(graphs, mode="FAST_COMPILE")
         return lambda point: dict(zip(self.hyperparameters, evaluate(point), strict=True))
 
-    def compile_log_density(self, terms: list[TensorVariable] | None) -> Callable[[Any], Any]:
-        """A function from a point to the log density of these terms, or of the whole model."""
-        return self._compile(self.model.logp(terms, jacobian=False))
+    def compile_log_density(self) -> Callable[[dict[str, Any]], Any]:
+        """A function from a point to the log density of the whole model."""
+        return self._compile(self.model.logp(jacobian=False))
+
+    def compile_log_prior(self) -> Callable[[dict[str, Any], IntArray], float]:
+        """A function from a point and labels to the log of all that the prior says of them."""
+        evaluate = self._compile(self.model.logp(self.prior_terms, jacobian=False))
+        name, dtype = self.partition.name, self.partition.dtype
+        # A `CustomDist` is promised labels in order of appearance. Other priors may name clusters.
+        named = not isinstance(self.partition.owner.op, EwensPitmanRV | CustomDistRV)
+
+        def log_prior(point: dict[str, Any], labels: IntArray) -> float:
+            labels = labels if named else in_order_of_appearance(labels)
+            return float(evaluate(point | {name: labels.astype(dtype)}))
+
+        return log_prior
 
     def _compile(self, graphs: Any, **options: Any) -> Callable[[dict[str, Any]], Any]:
         inputs = self.model.value_vars

@@ -1,0 +1,36 @@
+"""The warm-up of a chain that has no others to learn from, as in `pm.sample`."""
+
+import numpy as np
+
+from tallymc.arrays import IntArray
+from tallymc.bicluster.sampler.plans import tuned, with_differences
+from tallymc.bicluster.sampler.problem import Problem
+from tallymc.bicluster.sampler.running import FIRST_STAGE, SHORTEST_WARM_UP, scout
+
+
+class LoneTuner:
+    """A plan that is tuned in stages of doubling length, and fixed after the last tuning step.
+
+    Scouts stand in for the other chains. Each tuner has its own, so chains stay independent.
+    """
+
+    def __init__(self, problem: Problem, steps: int, rng: np.random.Generator) -> None:
+        self.first, self.scouts = problem.plan, scout(problem, rng)
+        self.plan = with_differences(self.first, self.scouts)
+        self.promising = np.zeros(len(self.plan.nodes), bool)
+        self.stage_ends = {max(steps >> halvings, min(steps, FIRST_STAGE)) for halvings in range(9)}
+        self.steps, self.made = steps, 0
+        self.seen: list[IntArray] = []
+
+    def see(self, labels: IntArray) -> None:
+        """Take note of one step's partition."""
+        self.made += 1
+        if self.made <= self.steps:
+            self.seen.append(labels)
+        if self.made in self.stage_ends:
+            seen, rivals = np.array([*self.seen, *self.scouts]), [labels, *self.scouts]
+            exploring = self.made < min(self.steps, SHORTEST_WARM_UP)
+            self.plan = tuned(
+                self.first, self.plan, self.promising, seen, rivals, exploring=exploring
+            )
+            self.promising, self.seen = np.zeros(len(self.plan.nodes), bool), []
