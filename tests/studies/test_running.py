@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 import tallymc as tm
 from tallymc import studies
 from tallymc.studies import running
-from tallymc.studies.checkpoint import fingerprint
+from tallymc.studies.fingerprint import fingerprint
 
 COUNTS, LABELS = studies.simulate_transcriptome(20, 100, 30, 1.0)
 CLASSIFIERS = {

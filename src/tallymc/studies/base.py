@@ -9,10 +9,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
+from tallymc.errors import one_of
 from tallymc.mp.data import Samples, TrainingData
 from tallymc.mp.depth import NORMALIZATIONS
 from tallymc.mp.genes import choose_genes
-from tallymc.obc.settings import check_genes, one_of
+from tallymc.obc.settings import check_genes
 from tallymc.obc.tables import Schema, by_sample
 
 

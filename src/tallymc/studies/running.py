@@ -15,7 +15,8 @@ from tallymc.arrays import FloatArray
 from tallymc.errors import InputError
 from tallymc.progress import progress
 from tallymc.sampling import whole_number
-from tallymc.studies.checkpoint import Checkpoint, fingerprint, open_checkpoint
+from tallymc.studies.checkpoint import Checkpoint, open_checkpoint
+from tallymc.studies.fingerprint import fingerprint
 from tallymc.studies.results import Study
 from tallymc.studies.splits import Split
 
