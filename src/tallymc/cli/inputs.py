@@ -7,12 +7,11 @@ from typing import Any
 import pandas as pd
 
 from tallymc.cli.options import ALIGNMENT, CATEGORIES, COUNTS, LABELS, Options, given
-from tallymc.errors import InputError, name_some
+from tallymc.errors import InputError, counted, name_some
 from tallymc.io.alignments import is_alignment, read_alignment
 from tallymc.io.categories import read_categories
 from tallymc.io.counts import read_counts
 from tallymc.io.labels import name_by_position, read_labels
-from tallymc.io.text import counted
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TextIO
 
 import typer
@@ -78,7 +79,8 @@ def run(command: Callable[[], int | None]) -> int:
     try:
         with interrupts(), warnings.catch_warnings():
             warnings.simplefilter("always", ConvergenceWarning)
-            warnings.showwarning = lambda message, *where, **more: warn(message)
+            warn_once = cache(warn)
+            warnings.showwarning = lambda message, *where, **more: warn_once(str(message))
             status = command() or 0
     except Exception as error:
         if os.environ.get("TALLYMC_DEBUG"):

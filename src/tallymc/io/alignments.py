@@ -17,10 +17,10 @@ import numpy as np
 import pandas as pd
 
 from tallymc.arrays import IntArray
-from tallymc.errors import InputError, name_some
+from tallymc.errors import InputError, counted, name_some, one_of
 from tallymc.io.excel import WORKBOOK_STARTS
 from tallymc.io.files import FilePath, check_size, read_bytes, to_utf8
-from tallymc.io.text import check_choice, check_unique, counted, tidy
+from tallymc.io.text import check_unique, tidy
 
 type Alphabet = Literal["auto", "protein", "nucleotide"]
 
@@ -59,7 +59,7 @@ def read_alignment(
     -------
     (record, site) categorical letters, NA where missing. `attrs["notes"]` says what was recoded.
     """
-    check_choice("alphabet", alphabet, ("auto", *UNKNOWN))
+    one_of("alphabet", alphabet, ("auto", *UNKNOWN))
     names, letters = _stack(_read_records(path, encoding), path)
     recoded = _expand_dots(letters)
     tally = np.zeros(256, int)

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
-from tallymc.errors import InputError, name_some
+from tallymc.errors import InputError, counted, name_some
 from tallymc.io.files import FilePath
 from tallymc.io.headings import UNNAMED, find_columns, is_corner
 from tallymc.io.labels import read_labels
 from tallymc.io.outputs import unguard
 from tallymc.io.spellings import unify
 from tallymc.io.tables import Table, open_table
-from tallymc.io.text import check_unique, counted, keyword, listed
+from tallymc.io.text import check_unique, keyword, listed
 
 MOST_NOTES = 20
 REMARKS = re.compile(r"notes?|comments?|remarks?")

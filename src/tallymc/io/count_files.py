@@ -58,7 +58,7 @@ def read_count_file(
         if aside:
             notes.append(f"Set aside columns that hold no counts: {name_some(aside, 10)}.")
 
-    cells = table.cells(header=has_header, dtype={name_column: str})
+    cells = table.cells(header=has_header, dtype={name_column: object})
     written = table.row_names(cells[name_column], header=has_header)
     names = pd.Index(written, dtype=str)
     columns = [i for i in columns if header[i] or not _is_blank(table, cells, i)]

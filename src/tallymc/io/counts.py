@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from tallymc.errors import InputError, name_some
+from tallymc.errors import InputError, counted, name_some, one_of
 from tallymc.io import layouts, matrices
 from tallymc.io.count_files import Numbers, find_sample_files, read_count_file
 from tallymc.io.files import check_size
 from tallymc.io.layouts import Strand
 from tallymc.io.numbers import as_counts
 from tallymc.io.spellings import respell
-from tallymc.io.text import check_choice, check_unique, counted, listed
+from tallymc.io.text import check_unique, listed
 
 
 def read_counts(
@@ -59,9 +59,9 @@ def read_counts(
     -------
     (sample, gene) integers. `attrs["notes"]` says what was set aside, rounded or turned round.
     """
-    check_choice("genes_in", genes_in, ("rows", "columns"))
-    check_choice("strand", strand, layouts.STRANDS)
-    check_choice("decimal", decimal, (None, ".", ","))
+    one_of("genes_in", genes_in, ("rows", "columns"))
+    one_of("strand", strand, layouts.STRANDS)
+    one_of("decimal", decimal, (None, ".", ","))
     samples, genes = listed(samples), listed(genes)
     read_file = partial(
         read_count_file,

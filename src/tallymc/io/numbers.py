@@ -6,11 +6,9 @@ import unicodedata
 import numpy as np
 import pandas as pd
 
-from tallymc.arrays import BoolArray, FloatArray
-from tallymc.errors import InputError
-from tallymc.io.text import counted
+from tallymc.arrays import LARGEST_COUNT, BoolArray, FloatArray
+from tallymc.errors import InputError, counted
 
-MAX_COUNT = 10**12
 # Numbers by their decimal mark. The other mark may group thousands.
 STYLES = {
     decimal: re.compile(
@@ -78,8 +76,8 @@ def as_counts(
             f"in sample {values.index[sample]!r}"
         )
 
-    if not x.max() <= MAX_COUNT:
-        raise InputError(f"{source} has {first(~(x <= MAX_COUNT))}, which is no count.")
+    if not x.max() <= LARGEST_COUNT:
+        raise InputError(f"{source} has {first(~(x <= LARGEST_COUNT))}, which is no count.")
     if x.min() < 0:
         raise InputError(
             f"{source} has a negative value, {first(x < 0)}. "

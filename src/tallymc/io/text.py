@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from tallymc.errors import InputError, name_some
 
@@ -36,11 +36,6 @@ def listed(names: Iterable[object]) -> list[str]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def check_unique(names: Iterable[object], what: str, source: object, advice: str = "") -> None:

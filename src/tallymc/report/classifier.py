@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tallymc import plots
-from tallymc.errors import name_some
-from tallymc.io.text import counted
+from tallymc.errors import counted, name_some
 from tallymc.obc.classifier import OptimalBayesianClassifier
 from tallymc.obc.error import ErrorEstimate
 from tallymc.obc.trace import data_of, n_draws_of
