@@ -14,11 +14,11 @@ from arviz_stats.base import array_stats
 from scipy.special import gammaln
 
 import tallymc as tm
+from tallymc.mp.assignment import offer_gibbs_step
 from tallymc.mp.dense.calibration import calibrate
 from tallymc.mp.dense.gibbs import gibbs
 from tallymc.mp.dense.state import advance, dispersed_start
-from tallymc.mp.dense.steps import offer_gibbs_step
-from tallymc.mp.dense.structure import blocks_of, evaluate
+from tallymc.mp.dense.structure import blocks_of
 from tallymc.obc.trace import data_of
 from tests.counts import paper, simulate
 
@@ -62,7 +62,7 @@ def nutpie_rate(model, draws):
 
 def kernel_rate(model, draws):
     (block,) = blocks_of(model)
-    target, rng = block.target(evaluate(block.hyperparameters())), np.random.default_rng(0)
+    target, rng = block.target(), np.random.default_rng(0)
     advance(gibbs, rng, target, dispersed_start(target, rng), 1, 1)
     state = dispersed_start(target, rng)
     seconds, (stored, _) = timed(lambda: advance(gibbs, rng, target, state, 400 + draws, 1), 3)

@@ -6,7 +6,8 @@ from sklearn.dummy import DummyClassifier
 
 import tallymc as tm
 from tallymc.mp.data import Samples
-from tallymc.obc.error import mean_conditional_error, optimal_rule, posterior_error
+from tallymc.obc.error.rules import optimal_rule
+from tallymc.obc.error.simulated import mean_conditional_error, posterior_error
 from tallymc.obc.predictive import predictive_of
 from tests.counts import paper, simulate
 

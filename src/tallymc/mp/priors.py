@@ -13,6 +13,9 @@ from tallymc.errors import InputError, name_some
 
 type ByClass = ArrayLike | Mapping[Any, ArrayLike]
 
+# The prior spread of a covariate's effect on a log concentration.
+EFFECT_SD = 1.0
+
 
 class Hyperparameters(NamedTuple):
     """A prior spelt out for given classes and genes."""

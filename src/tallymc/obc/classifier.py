@@ -19,11 +19,11 @@ from tallymc.io.fits import write_fit
 from tallymc.mp.data import Samples, TrainingData
 from tallymc.mp.genes import choose_genes
 from tallymc.mp.priors import MPPrior
-from tallymc.obc import checks, correction, decision, effects, error, trace, training
-from tallymc.obc.rivals import refitted_error
-from tallymc.obc.rules import rule_of
+from tallymc.obc import checks, correction, decision, effects, trace, training
+from tallymc.obc.error import ErrorEstimate, cross_validated, rules, simulated
 from tallymc.obc.settings import Settings, UnsavedPrior, from_json
 from tallymc.obc.tables import Schema, by_sample, samples_in_rows
+from tallymc.obc.training import dense
 from tallymc.obc.views import Views
 from tallymc.progress import progress
 
@@ -130,17 +130,14 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
             `depth_column`, to say where its depths came from; `class_prior`.
         """
         from tallymc.mp.dense.posterior import read_trace
-        from tallymc.obc.dense_training import dense_trace
 
         sizes = idata["posterior"].sizes
         settings = {"genes": "all", "draws": sizes["draw"], "chains": sizes["chain"], **settings}
         self = cls(prior=UnsavedPrior(model.name or "model"), **settings)
         checked, schema, table = self._read(X, y)
         data = choose_genes(table, checked.genes)
-        class_prior = decision.ClassPrior.of(
-            data, checked.class_prior, MPPrior().pseudo_counts(data.labels)
-        )
-        ours = dense_trace(data, class_prior, read_trace(model, data, idata))
+        class_prior = dense.class_prior_under(checked.prior, data, checked.class_prior)
+        ours = dense.trace_of(data, class_prior, read_trace(model, data, idata))
         trace.record_training(ours, checked, schema, table, None, [])
         return self._adopt(ours, model)._warn_unless_converged()
 
@@ -232,8 +229,8 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         return float(np.average(self.predict(X) == by_sample(y, X, "label"), weights=weights))
 
     def error_estimate(
-        self, classifier: Any = None, *, draws: int = error.DRAWS
-    ) -> error.ErrorEstimate:
+        self, classifier: Any = None, *, draws: int = simulated.DRAWS
+    ) -> ErrorEstimate:
         """The posterior of the error rate on new samples.
 
         Where the labels chose the genes or shaped the prior, it comes from cross-validation
@@ -248,13 +245,13 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         fit = self._fit
         if classifier is None or classifier is self:
             if "folds" in fit.idata:
-                return correction.cross_validated_error(fit.idata, fit.rng("error"))
-            rule = error.optimal_rule(fit.predictive, self.class_prior_)
-        elif training.chooses_genes(trace.settings_of(fit.idata), len(fit.schema.genes)):
-            return refitted_error(fit.idata, classifier, fit.rng("error"))
+                return cross_validated.own_error(fit.idata, fit.rng("error"))
+            rule = rules.optimal_rule(fit.predictive, self.class_prior_)
+        elif training.chose_genes(trace.settings_of(fit.idata), fit.idata, len(fit.schema.genes)):
+            return cross_validated.rival_error(fit.idata, classifier, fit.rng("error"))
         else:
-            rule = rule_of(classifier, trace.data_of(fit.idata))
-        return error.posterior_error(fit.idata, fit.predictive, rule, fit.rng("error"), draws)
+            rule = rules.rule_of(classifier, trace.data_of(fit.idata))
+        return simulated.posterior_error(fit.idata, fit.predictive, rule, fit.rng("error"), draws)
 
     def gene_effects(self, probability: float = 0.9) -> pd.DataFrame:
         """The modelled genes, with those that carry most of the decision first.

@@ -1,4 +1,4 @@
-"""Probabilities and error estimates that allow for what the labels were used to choose.
+"""Probabilities that allow for what the labels were used to choose.
 
 A model of genes that were picked for separating the training samples believes that they always
 will. A trace of one has a `folds` group, which records how the same procedure did on samples
@@ -6,28 +6,24 @@ that it had not seen.
 """
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError
 from tallymc.mp.data import TrainingData
 from tallymc.obc.decision import class_probabilities
-from tallymc.obc.error import ErrorEstimate
 from tallymc.obc.folds import ALWAYS_TRAINING
-from tallymc.obc.margins import HeldOut, calibration, class_error_draws
-from tallymc.obc.trace import class_prior_of, data_of
-
-ERROR_DRAWS = 4000
+from tallymc.obc.margins import HeldOut, calibration
+from tallymc.obc.trace import class_prior_of
 
 
-def _held_out(folds: IntArray, log_density: FloatArray, label_index: IntArray) -> HeldOut:
+def tested_samples(folds: IntArray, log_density: FloatArray, label_index: IntArray) -> HeldOut:
     tested = folds != ALWAYS_TRAINING
     return HeldOut(log_density[tested], label_index[tested])
 
 
 def folds_group(table: TrainingData, folds: IntArray, log_density: FloatArray) -> xr.Dataset:
-    held = _held_out(folds, log_density, table.label_index)
+    held = tested_samples(folds, log_density, table.label_index)
     if not len(held.label_index):
         raise InputError(
             "No sample can be held out to test the fit, because a class would vanish with it. "
@@ -60,34 +56,3 @@ def probabilities(idata: xr.DataTree, log_density: FloatArray) -> FloatArray:
     ]
     # An atypical sample, such as a mislabelled one, has counts that say nothing of its class.
     return (1 - atypical) * np.mean(tempered, axis=0) + atypical * class_prior
-
-
-def cross_validated_error(idata: xr.DataTree, rng: np.random.Generator) -> ErrorEstimate:
-    """The fit's own error, from its held-out margins."""
-    folds = idata["folds"]
-    held = _held_out(
-        folds["fold"].to_numpy(), folds["log_density"].to_numpy(), data_of(idata).label_index
-    )
-    bonus = np.log(class_prior_of(idata).mean) / np.median(folds["inverse_temperature"].to_numpy())
-    rates = class_error_draws(held, bonus, ERROR_DRAWS, rng)
-    return estimate_from_rates(idata, rates, "a model of the margins in", rng)
-
-
-def estimate_from_rates(
-    idata: xr.DataTree, rates: FloatArray, source: str, rng: np.random.Generator
-) -> ErrorEstimate:
-    """Weigh (draw, class) error rates, found by `source` the folds, by the class probabilities."""
-    class_prior, labels = class_prior_of(idata), pd.Index(data_of(idata).labels, name="label")
-    folds, by_class = idata["folds"]["fold"].to_numpy(), rates.mean(axis=0)
-    draws = np.sum(class_prior.draw(len(rates), rng) * rates, axis=1)
-    return ErrorEstimate(
-        # A rate that no study could tell from zero counts as zero, so that an interval can hold it.
-        draws=np.where(draws < 1e-3, 0, draws),
-        by_class=pd.Series(by_class, labels, name="error"),
-        class_prior=pd.Series(class_prior.mean, labels, name="class_prior"),
-        mcse=float(draws.std() / np.sqrt(len(draws))),
-        method=(
-            f"{source} {len(set(folds) - {ALWAYS_TRAINING})} cross-validation folds, "
-            "each repeating every step that saw the labels"
-        ),
-    )

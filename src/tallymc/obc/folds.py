@@ -1,6 +1,8 @@
 """Cross-validation folds that keep groups together and classes in proportion."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,8 @@ from tallymc.progress import progress
 
 # The fold of a sample that is never held out, because its class has no others to train on.
 ALWAYS_TRAINING = -1
+# Each holds a copy of the table.
+_MOST_THREADS = 3
 
 # Learns from a whole table, and measures held-out samples on all its genes: (sample, label).
 type Measure = Callable[[TrainingData, Samples], FloatArray]
@@ -32,15 +36,27 @@ def assign_folds(
     return folds
 
 
-def held_out(table: TrainingData, folds: IntArray, measure: Measure) -> FloatArray:
-    """(sample, label) each sample's measure by the fit that left out its fold; NaN if none did."""
+def held_out(
+    table: TrainingData, folds: IntArray, measure: Measure, *, threaded: bool = False
+) -> FloatArray:
+    """(sample, label) each sample's measure by the fit that left out its fold; NaN if none did.
+
+    Threads suit only a measure that draws no random numbers and builds no PyMC model.
+    """
     out = np.full((len(table), len(table.labels)), np.nan)
     numbers = np.unique(folds[folds != ALWAYS_TRAINING])
-    with progress("Cross-validating", len(numbers)) as advance:
-        for fold in numbers:
-            out[folds == fold] = measure(
-                table.with_samples(folds != fold), table.rows(folds == fold)
-            )
+
+    def of_fold(fold: int) -> FloatArray:
+        return measure(table.with_samples(folds != fold), table.rows(folds == fold))
+
+    with (
+        progress("Cross-validating", len(numbers)) as advance,
+        ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads,
+    ):
+        for fold, values in zip(
+            numbers, (threads.map if threaded else map)(of_fold, numbers), strict=True
+        ):
+            out[folds == fold] = values
             advance(1)
     return out
 

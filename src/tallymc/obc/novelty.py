@@ -7,19 +7,13 @@ from scipy import special
 from tallymc.arrays import BoolArray, FloatArray
 from tallymc.errors import InputError
 from tallymc.mp.data import Samples, TrainingData
-from tallymc.mp.factor.learning import learn
-from tallymc.obc.densities.factor_density import FactorDensity
 from tallymc.obc.folds import assign_folds, held_out, on_genes
 from tallymc.obc.trace import data_of, groups_of, settings_of
 from tallymc.obc.training import genes_chosen
+from tallymc.obc.training.factor import quick_fit
 
 _FALSE_ALARMS = 0.001
 _FOLDS = 5
-
-
-def _density(data: TrainingData) -> FactorDensity:
-    _, prior, moments = learn(data, "all")
-    return FactorDensity.from_moments(prior, moments)
 
 
 def _distance(misfit: FloatArray) -> FloatArray:
@@ -39,16 +33,16 @@ class Novelty:
 
         def misfit(part: TrainingData, new: Samples) -> FloatArray:
             chosen = genes_chosen(part, settings)
-            return _density(chosen).misfit(on_genes(new, part, chosen))
+            return quick_fit(chosen, "all")[1].misfit(on_genes(new, part, chosen))
 
         folds = assign_folds(table, groups_of(idata), _FOLDS, settings.rng("folds"))
-        usual = _distance(held_out(table, folds, misfit))
+        usual = _distance(held_out(table, folds, misfit, threaded=True))
         usual = usual[~np.isnan(usual)]
         if len(usual) < 2:
             raise InputError("Too few training samples can be held out to say what is unusual.")
         reach = special.stdtrit(len(usual) - 1, 1 - _FALSE_ALARMS) * np.sqrt(1 + 1 / len(usual))
         self._limit = max(usual.mean() + reach * usual.std(ddof=1), np.quantile(usual, 0.98))
-        self._density = _density(data_of(idata))
+        self._density = quick_fit(data_of(idata), "all")[1]
 
     def flags(self, samples: Samples) -> BoolArray:
         return _distance(self._density.misfit(samples)) > self._limit

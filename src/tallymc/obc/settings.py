@@ -58,6 +58,10 @@ class Settings:
         whole_number("chains", settings.chains)
         return replace(settings, random_state=settled_seed(settings.random_state))
 
+    @property
+    def has_default_prior(self) -> bool:
+        return isinstance(self.prior, str) and self.prior == "auto"
+
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that no result depends on what ran before it."""
         return np.random.default_rng([self.random_state, *purpose.encode()])

@@ -57,7 +57,7 @@ class Views:
     def add_log_prior(self, prior: object) -> None:
         no_code = self._model is None and isinstance(prior, UnsavedPrior)
         # The default prior keeps too few of its variables for their density to be found.
-        default = training.has_default_prior(trace.settings_of(self.idata))
+        default = trace.settings_of(self.idata).has_default_prior
         if not ("log_prior" in self.idata or no_code or default):
             from tallymc.mp.dense.posterior import log_prior
 

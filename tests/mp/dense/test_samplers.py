@@ -21,7 +21,7 @@ def prior_recovery(sampler, eta, assumed_kappa=KAPPA, problems=3000, samples=4):
     cov = stats.invwishart(KAPPA, SCALE).rvs(problems, rng)
     offset = rng.normal(0, 0.5, (problems * samples, 1))
     residual = np.linalg.cholesky(cov) @ rng.normal(size=(problems, 2, samples))
-    state = State(mu[..., None] + residual + layout.pad(offset), mu, cov)
+    state = State(mu[..., None] + residual + layout.pad(offset), mu, cov, np.zeros((0, 2)))
     for _ in range(25):
         counts = rng.poisson(np.exp(np.minimum(layout.unpad(state.log_rate), 30)))
         scale = np.broadcast_to(SCALE, cov.shape)

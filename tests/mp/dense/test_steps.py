@@ -32,10 +32,11 @@ def own_model(change=lambda mu, cov: None, mean=lambda: pm.Normal("mu", 0, 5, sh
         ({"change": lambda mu, cov: pm.Deterministic("gap", mu[0] - mu[1])}, {"mu", "cov"}),
         ({"change": lambda mu, cov: pm.Potential("tie", -((mu[0] - mu[1]) ** 2).sum())}, {"cov"}),
         ({"change": lambda mu, cov: pm.Normal("assay", cov[0, 0, 0], observed=1.0)}, {"mu"}),
-        ({"mean": lambda: pm.StudentT("mu", nu=4, shape=(2, 2))}, {"cov"}),
+        ({"mean": lambda: pm.StudentT("mu", nu=4, shape=(2, 2))}, {"mu", "cov"}),
+        ({"mean": lambda: pm.Laplace("mu", 0, 3, shape=(2, 2))}, {"cov"}),
         ({"mean": lambda: 2 * pm.Normal("mu", shape=(2, 2))}, {"cov"}),
     ],
-    ids=["plain", "deterministic", "potential", "second likelihood", "student", "scaled"],
+    ids=["plain", "deterministic", "potential", "second likelihood", "student", "laplace", "scaled"],
 )
 def test_the_step_takes_only_the_variables_that_it_fits(options, expected):
     model = own_model(**options)
@@ -45,7 +46,7 @@ def test_the_step_takes_only_the_variables_that_it_fits(options, expected):
 
 
 def test_the_step_refuses_a_variable_that_it_does_not_fit():
-    model = own_model(mean=lambda: pm.StudentT("mu", nu=4, shape=(2, 2)))
+    model = own_model(mean=lambda: pm.Laplace("mu", 0, 3, shape=(2, 2)))
     with pytest.raises(tm.InputError, match="cannot sample 'mu'"):
         tm.PoissonGibbs([model["mu"]], model=model)
 

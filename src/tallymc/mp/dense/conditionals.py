@@ -4,7 +4,7 @@ import numpy as np
 
 from tallymc.arrays import FloatArray
 from tallymc.compiled import part
-from tallymc.mp.dense.linalg import cholesky, inverse_product, invert
+from tallymc.mp.dense.linalg import cholesky, inverse_product, invert, solve_lower, solve_transposed
 from tallymc.mp.dense.state import State, Target, Work
 
 
@@ -36,6 +36,87 @@ def refresh_residual(target: Target, state: State, work: Work, label: int, gene:
     residual, mu = work.residual[label, gene], state.mu[label, gene]
     for i in range(target.sizes[label]):
         residual[i] = log_rate[i] - offset[i] - mu
+    for covariate in range(len(state.effect)):
+        effect, values = state.effect[covariate, gene], target.covariates[label, covariate]
+        for i in range(target.sizes[label]):
+            residual[i] -= effect * values[i]
+
+
+@part
+def draw_mean_precision(
+    rng: np.random.Generator, target: Target, state: State, work: Work, label: int
+) -> None:
+    """A Student-t prior on mu is a normal one whose precision has a gamma distribution."""
+    for gene in range(state.mu.shape[1]):
+        dof, gap = target.mean_dof[label, gene], state.mu[label, gene] - target.eta[label, gene]
+        if dof < np.inf:
+            spread = dof * target.nu_squared[label, gene] + gap**2
+            work.mean_precision[label, gene] = 2 * rng.standard_gamma((dof + 1) / 2) / spread
+
+
+@part
+def draw_normal(rng: np.random.Generator, precision: FloatArray, slope: FloatArray) -> None:
+    """slope <- a draw from Normal(precision^-1 slope, precision^-1). Factors `precision`."""
+    cholesky(precision)
+    solve_lower(precision, slope)
+    for gene in range(len(slope)):
+        slope[gene] += rng.standard_normal()
+    solve_transposed(precision, slope)
+
+
+@part
+def update_effect(
+    rng: np.random.Generator,
+    target: Target,
+    state: State,
+    work: Work,
+    covariate: int,
+    with_mu: bool,
+) -> None:
+    """The conjugate draw of a covariate's effects.
+
+    With mu giving way, each class's average stays put, so the chain mixes even where a batch
+    nearly coincides with a class.
+    """
+    effect, factor, change = state.effect[covariate], work.matrices[0], work.vectors[0]
+    genes = len(effect)
+    for gene in range(genes):
+        for other in range(genes):
+            factor[gene, other] = 0.0
+        factor[gene, gene] = 1 / target.effect_variance[covariate, gene]
+        change[gene] = factor[gene, gene] * (target.effect_mean[covariate, gene] - effect[gene])
+    for label in range(len(target.sizes)):
+        values, size = target.covariates[label, covariate], target.sizes[label]
+        precision = work.precision[covariance_of(target, label)]
+        centre, squares = _average(values, size) * with_mu, 0.0
+        for i in range(size):
+            squares += (values[i] - centre) ** 2
+        for gene in range(genes):
+            product = 0.0
+            for i in range(size):
+                product += (values[i] - centre) * work.residual[label, gene, i]
+            for other in range(genes):
+                change[other] += precision[gene, other] * product
+                factor[gene, other] += precision[gene, other] * squares
+            pull = centre * work.mean_precision[label, gene]
+            change[gene] += pull * (state.mu[label, gene] - target.eta[label, gene])
+            factor[gene, gene] += pull * centre
+    draw_normal(rng, factor, change)
+    for gene in range(genes):
+        effect[gene] += change[gene]
+    for label in range(len(target.sizes)):
+        centre = _average(target.covariates[label, covariate], target.sizes[label]) * with_mu
+        for gene in range(genes):
+            state.mu[label, gene] -= centre * change[gene]
+            refresh_residual(target, state, work, label, gene)
+
+
+@part
+def _average(values: FloatArray, size: int) -> float:
+    total = 0.0
+    for i in range(size):
+        total += values[i]
+    return total / max(size, 1)
 
 
 @part
@@ -90,3 +171,4 @@ def store(state: State, work: Work, stored: State, draw: int) -> None:
     for label in range(len(state.mu)):
         _copy(state.log_rate[label], stored.log_rate[draw, label])
     _copy(state.mu, stored.mu[draw])
+    _copy(state.effect, stored.effect[draw])

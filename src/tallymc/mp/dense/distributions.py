@@ -109,18 +109,18 @@ def _of_each_sample(by_class: TensorVariable, label: TensorVariable) -> TensorVa
     return by_class[pt.minimum(label, by_class.shape[0] - 1)]
 
 
+def _offset(log_depth: Any, covariates: Any, effect: Any) -> TensorVariable:
+    if covariates.type.shape[-1] == 0:
+        return log_depth[:, None]
+    return log_depth[:, None] + covariates @ effect
+
+
 class LogRateRV(_DrawnInSteps):
     """The latent log rates. They include depth and covariates, which keeps those centred."""
 
     name = "log_rate"
     extended_signature = "[rng],[size],(k,d),(g,d,d),(n),(n),(n,c),(c,d),(n,d)->[rng],(n,d)"
     _print_name = ("LogRate", "\\operatorname{LogRate}")
-
-    @staticmethod
-    def offset(log_depth: Any, covariates: Any, effect: Any) -> TensorVariable:
-        if covariates.type.shape[-1] == 0:
-            return log_depth[:, None]
-        return log_depth[:, None] + covariates @ effect
 
     @classmethod
     def rv_op(cls, *parameters: Any, size: Any = None, rng: Any = None) -> TensorVariable:
@@ -130,7 +130,7 @@ class LogRateRV(_DrawnInSteps):
             size=(label.shape[0], mu.shape[-1]), rng=rng, return_next_rng=True
         )
         noise = (_of_each_sample(pt.linalg.cholesky(cov), label) * normal[:, None, :]).sum(axis=-1)
-        draw = _of_each_sample(mu, label) + cls.offset(log_depth, covariates, effect) + noise
+        draw = _of_each_sample(mu, label) + _offset(log_depth, covariates, effect) + noise
         inputs = [rng, size, *parameters]
         return cls(inputs=inputs, outputs=[next_rng, draw])(*inputs)
 
@@ -148,9 +148,7 @@ class LogRate(Continuous):
 
     def logp(value: TensorVariable, *parameters: Any) -> TensorVariable:
         mu, cov, label, log_depth, covariates, effect, _ = parameters
-        residual = (
-            value - _of_each_sample(mu, label) - LogRateRV.offset(log_depth, covariates, effect)
-        )
+        residual = value - _of_each_sample(mu, label) - _offset(log_depth, covariates, effect)
         factor = pt.linalg.cholesky(cov)
         # Whitening all samples by every class's factor is one solve, which beats gathering.
         whitened = pt.linalg.solve_triangular(factor, residual.T, lower=True, b_ndim=2)

@@ -6,12 +6,14 @@ from tallymc.compiled import exp, kernel, log, part
 from tallymc.mp.dense.conditionals import (
     cov_posterior,
     covariance_of,
+    draw_mean_precision,
+    draw_normal,
     draw_precision,
     log_rate_prior,
     refresh_residual,
     store,
+    update_effect,
 )
-from tallymc.mp.dense.linalg import cholesky, solve_lower, solve_transposed
 from tallymc.mp.dense.state import Moves, State, Target, Work
 from tallymc.mp.latent import update_log_rates
 
@@ -52,18 +54,14 @@ def _update_mu(
             total += residual[i]
         summed[gene] = total
     for gene in range(len(mu)):
-        prior_precision = 1 / target.nu_squared[label, gene]
+        prior_precision = work.mean_precision[label, gene]
         slope = prior_precision * (target.eta[label, gene] - mu[gene])
         for other in range(len(mu)):
             slope += precision[gene, other] * summed[other]
             factor[gene, other] = size * precision[gene, other]
         factor[gene, gene] += prior_precision
         change[gene] = slope
-    cholesky(factor)
-    solve_lower(factor, change)
-    for gene in range(len(mu)):
-        change[gene] += rng.standard_normal()
-    solve_transposed(factor, change)
+    draw_normal(rng, factor, change)
     for gene in range(len(mu)):
         mu[gene] += change[gene]
         refresh_residual(target, state, work, label, gene)
@@ -88,7 +86,7 @@ def _shift_genes(
         summed[gene] = total
         before[gene] = log_sum[gene] = log(total)
         mean[gene] = before[gene] + target.eta[label, gene] - mu[gene]
-        precision[gene] = 1 / target.nu_squared[label, gene]
+        precision[gene] = work.mean_precision[label, gene]
     totals, log_totals = work.totals[label], work.log_totals[label]
     update_log_rates(rng, totals, log_totals, mean, precision, log_sum, summed, work.scratch)
     for gene in range(len(mu)):
@@ -159,9 +157,12 @@ def gibbs(
                     if may_stretch:
                         _stretch_gene(rng, target, state, work, label, gene)
             if moves.mu:
+                draw_mean_precision(rng, target, state, work, label)
                 if any_low:
                     _shift_genes(rng, target, state, work, label)
                 _update_mu(rng, target, state, work, label)
+        for covariate in range(len(state.effect) if moves.effect else 0):
+            update_effect(rng, target, state, work, covariate, moves.mu)
         for covariance in range(len(state.cov) if moves.cov else 0):
             scale = work.matrices[0]
             dof = cov_posterior(target, work, covariance, scale)

@@ -10,10 +10,12 @@ from tallymc.compiled import exp, kernel, log, part
 from tallymc.mp.dense.conditionals import (
     cov_posterior,
     covariance_of,
+    draw_mean_precision,
     draw_precision,
     log_rate_prior,
     refresh_residual,
     store,
+    update_effect,
 )
 from tallymc.mp.dense.linalg import invert
 from tallymc.mp.dense.state import Moves, State, Target, Work
@@ -47,7 +49,7 @@ def _walk_mu(
     rng: np.random.Generator, target: Target, state: State, work: Work, label: int, gene: int
 ) -> None:
     row, size = work.precision[covariance_of(target, label), gene], target.sizes[label]
-    prior_precision = 1 / target.nu_squared[label, gene]
+    prior_precision = work.mean_precision[label, gene]
     slope = prior_precision * (target.eta[label, gene] - state.mu[label, gene])
     for other in range(len(row)):
         for i in range(size):
@@ -122,11 +124,15 @@ def metropolis(
     moved = np.int64(0)
     for sweep in range(1, len(stored.mu) * sweeps + 1):
         for label in range(n_classes):
+            if moves.mu:
+                draw_mean_precision(rng, target, state, work, label)
             for gene in range(n_genes):
                 if moves.log_rate:
                     moved += _walk_log_rates(rng, target, state, work, label, gene)
                 if moves.mu:
                     _walk_mu(rng, target, state, work, label, gene)
+        for covariate in range(len(state.effect) if moves.effect else 0):
+            update_effect(rng, target, state, work, covariate, moves.mu)
         for covariance in range(len(state.cov) if moves.cov else 0):
             _walk_cov(rng, target, work, covariance)
         if sweep % sweeps == 0:

@@ -10,7 +10,7 @@ from tallymc.errors import InputError, name_some
 from tallymc.mp.data import TrainingData
 from tallymc.mp.dense.distributions import InverseWishart
 from tallymc.mp.dense.poisson import MultivariatePoisson
-from tallymc.mp.priors import MPPrior
+from tallymc.mp.priors import EFFECT_SD, MPPrior
 
 type PriorFunction = Callable[[TrainingData], Any]
 
@@ -30,7 +30,7 @@ def build_model(data: TrainingData, prior: MPPrior | PriorFunction) -> pm.Model:
         if len(data.covariate_names):
             parts["covariates"] = data.covariates
             if "effect" not in parts:
-                parts["effect"] = pm.Normal("effect", sigma=1, dims=("covariate", "gene"))
+                parts["effect"] = pm.Normal("effect", sigma=EFFECT_SD, dims=("covariate", "gene"))
         MultivariatePoisson(
             "counts", **parts, label=data.label_index, observed=data.counts, dims=("obs", "gene")
         )

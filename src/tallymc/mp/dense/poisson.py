@@ -6,9 +6,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from tallymc.mp.assignment import offer_gibbs_step
 from tallymc.mp.counts import check_counts
+from tallymc.mp.dense import steps  # noqa: F401 (registers the step with PyMC)
 from tallymc.mp.dense.distributions import LogRate
-from tallymc.mp.dense.steps import offer_gibbs_step
 from tallymc.mp.label_dimension import free_label_dimension
 
 
@@ -31,7 +32,8 @@ def MultivariatePoisson(
         log_rate[i] ~ Normal(mu[label[i]] + log(depth[i]) + covariates[i] @ effect, cov[label[i]])
 
     `pm.sample` gives the log rates to tallymc's Gibbs step, along with `mu` if it is a
-    `pm.Normal` and `cov` if it is an `InverseWishart`, where nothing else depends on them.
+    `pm.Normal` or `pm.StudentT`, `cov` if it is an `InverseWishart`, and `effect` if it is a
+    `pm.Normal`, where nothing else depends on them.
 
     Parameters
     ----------

@@ -1,7 +1,5 @@
 """One form for the draws of a dense model, whatever its prior, sampler or variable names."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -13,47 +11,10 @@ from pytensor.tensor.random.basic import LogNormalRV, NormalRV
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
 from tallymc.mp.data import TrainingData
+from tallymc.mp.dense.sampling import DIMS, Conditional, Sampled
 from tallymc.mp.dense.structure import Block, blocks_of, evaluate, on_draws, random_parents
-from tallymc.mp.diagnostics import Convergence, diagnose
+from tallymc.mp.diagnostics import diagnose
 from tallymc.sampling import by_draw
-
-_DIMS = {
-    "mu": ("label", "gene"),
-    "cov": ("label", "gene", "gene_other"),
-    "effect": ("covariate", "gene"),
-    "log_depth_sd": (),
-}
-
-
-@dataclass(frozen=True)
-class Sampled:
-    """A posterior that holds `mu` and `cov`, and `effect` and `log_depth_sd` if the model has them.
-
-    `conditional` is the inverse Wishart of `cov` given the rest of each draw, where it is one:
-    degrees of freedom (chain, draw, covariance) and scale (chain, draw, covariance, gene, gene).
-    """
-
-    posterior: xr.Dataset
-    stats: xr.Dataset
-    verdict: Convergence
-    conditional: tuple[FloatArray, FloatArray] | None = None
-
-
-def dims_of(name: str, ndim: int) -> tuple[str, ...]:
-    """A parameter that all classes share has no label dimension."""
-    return _DIMS[name][len(_DIMS[name]) - ndim :]
-
-
-def with_conditional(
-    sampled: Sampled, block: Block, kappa: FloatArray, scale: FloatArray, scatter: FloatArray
-) -> Sampled:
-    sizes = block.layout.sizes
-    if block.shapes[1] == 1:
-        sizes, scatter = sizes.sum(keepdims=True), scatter.sum(axis=2, keepdims=True)
-    scatter += scale
-    return replace(
-        sampled, conditional=(np.broadcast_to(kappa + sizes, scatter.shape[:3]), scatter)
-    )
 
 
 def block_of(model: pm.Model, data: TrainingData) -> Block:
@@ -83,12 +44,18 @@ def block_of(model: pm.Model, data: TrainingData) -> Block:
     return block
 
 
+def has_stated_depths(block: Block, data: TrainingData) -> bool:
+    log_depth = [block.inputs["log_depth"]]
+    fixed = not random_parents(block.model, log_depth)
+    return fixed and np.allclose(evaluate(log_depth)[0], np.log(data.depth))
+
+
 def _log_depth_sd(block: Block, data: TrainingData, posterior: xr.Dataset) -> FloatArray | None:
     """(chain, draw) how far a true log depth strays from the stated one; None if it does not."""
+    if has_stated_depths(block, data):
+        return None
     log_depth = block.inputs["log_depth"]
     parents = random_parents(block.model, [log_depth])
-    if not parents and np.allclose(evaluate([log_depth])[0], np.log(data.depth)):
-        return None
     own = [
         rv
         for rv in parents
@@ -118,15 +85,17 @@ def read_trace(model: pm.Model, data: TrainingData, idata: xr.DataTree) -> Sampl
     block, drawn = block_of(model, data), idata["posterior"].to_dataset()
     tensors = {"mu": block.mu, "cov": block.cov}
     if len(data.covariate_names):
-        tensors["effect"] = block.inputs["effect"]
+        tensors["effect"] = block.effect
     arrays = dict(zip(tensors, on_draws(model, drawn, list(tensors.values())), strict=True))
     for name in ("mu", "cov"):
-        if arrays[name].ndim == 2 + len(_DIMS[name]) and arrays[name].shape[2] == 1:
+        if arrays[name].ndim == 2 + len(DIMS[name]) and arrays[name].shape[2] == 1:
             arrays[name] = arrays[name][:, :, 0]
     if (log_depth_sd := _log_depth_sd(block, data, drawn)) is not None:
         arrays["log_depth_sd"] = log_depth_sd
     ours = by_draw(
-        arrays, {name: dims_of(name, a.ndim - 2) for name, a in arrays.items()}, data.coords
+        arrays,
+        {name: DIMS[name][len(DIMS[name]) + 2 - a.ndim :] for name, a in arrays.items()},
+        data.coords,
     )
 
     # A variable that has one of our names but another meaning is kept, under a new name.
@@ -135,7 +104,7 @@ def read_trace(model: pm.Model, data: TrainingData, idata: xr.DataTree) -> Sampl
         name for name in arrays if name in theirs and np.array_equal(theirs[name], arrays[name])
     ]
     theirs = theirs.drop_vars(same)
-    theirs = theirs.rename_vars({name: f"{name}_raw" for name in _DIMS if name in theirs})
+    theirs = theirs.rename_vars({name: f"{name}_raw" for name in DIMS if name in theirs})
     posterior = xr.merge([ours, theirs.drop_vars(["chain", "draw"])], combine_attrs="drop")
     posterior = posterior.assign_coords(
         {d: v for d, v in data.coords.items() if d in posterior.dims}
@@ -149,17 +118,20 @@ def read_trace(model: pm.Model, data: TrainingData, idata: xr.DataTree) -> Sampl
     sampled = Sampled(posterior, stats, diagnose(posterior, divergences))
     if not block.moves.cov or log_depth_sd is not None or block.log_rate.name not in drawn:
         return sampled
-    offset, _, _, kappa, scale = block.hyperparameters()
-    residual = block.log_rate - offset - pt.atleast_2d(block.mu)[data.label_index % block.shapes[0]]
-    residual, kappa, scale = on_draws(
-        model, drawn, [residual, pt.atleast_1d(kappa), pt.atleast_Nd(scale, n=3)]
-    )
-    return with_conditional(sampled, block, kappa, scale, block.layout.scatter(residual))
+    kappa, scale = (block.hyperparameters[name] for name in ("kappa", "scale"))
+    kappa, scale = on_draws(model, drawn, [pt.atleast_1d(kappa), pt.atleast_Nd(scale, n=3)])
+    mu = arrays["mu"].reshape(*kappa.shape[:2], -1, len(data.genes))
+    residual = drawn[block.log_rate.name].to_numpy() - np.log(data.depth)[:, None]
+    residual -= mu[:, :, data.label_index % mu.shape[2]]
+    if "effect" in arrays:
+        residual -= data.covariates @ arrays["effect"]
+    scatter, shared = block.layout.scatter(residual), block.shapes[1] == 1
+    return sampled._replace(conditional=Conditional.of(block.layout, kappa, scale, scatter, shared))
 
 
 def log_prior(model: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
     """(chain, draw) log prior density of each parameter whose draws the posterior holds."""
-    renamed = {f"{name}_raw": name for name in _DIMS if f"{name}_raw" in posterior}
+    renamed = {f"{name}_raw": name for name in DIMS if f"{name}_raw" in posterior}
     posterior = posterior.drop_vars(list(renamed.values()), errors="ignore").rename_vars(renamed)
     terms = {
         rv.name: pm.logp(rv, rv, warn_rvs=False).sum()

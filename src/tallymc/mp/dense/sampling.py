@@ -1,102 +1,119 @@
-"""Sampling a dense multivariate Poisson model, by the quickest route that fits its prior."""
+"""Sampling a dense model by the kernels alone, which needs neither PyMC nor its compiler."""
+
+from typing import NamedTuple
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
-from tallymc.errors import InputError, name_some
+from tallymc.arrays import FloatArray
 from tallymc.mp.chains import Chain, Draws, sample_until_agreed
 from tallymc.mp.data import TrainingData
-from tallymc.mp.dense.posterior import Sampled, block_of, dims_of, read_trace, with_conditional
-from tallymc.mp.dense.state import Sampler, Target, advance, dispersed_start
-from tallymc.mp.dense.steps import PoissonGibbs, PoissonMetropolis, offer_gibbs_step
-from tallymc.mp.dense.structure import Block, evaluate
-from tallymc.progress import progress
+from tallymc.mp.dense.gibbs import gibbs
+from tallymc.mp.dense.metropolis import metropolis
+from tallymc.mp.dense.state import Layout, Sampler, Target, advance, dispersed_start
+from tallymc.mp.diagnostics import Convergence
+from tallymc.mp.priors import MPPrior
 from tallymc.sampling import by_draw
 
-_STEPS = {"gibbs": PoissonGibbs, "metropolis": PoissonMetropolis}
-_SWEEPS = {"gibbs": 2, "metropolis": PoissonMetropolis.default_sweeps}
-_TUNE = 100
+DIMS = {
+    "mu": ("label", "gene"),
+    "cov": ("label", "gene", "gene_other"),
+    "effect": ("covariate", "gene"),
+    "log_depth_sd": (),
+}
+# By the name of the sampler: its kernel, and the sweeps for each draw.
+KERNELS = {"auto": (gibbs, 2), "gibbs": (gibbs, 2), "metropolis": (metropolis, 20)}
+_TUNE, _SHORT_TUNE = 100, 25
 
 
-def sample(
-    model: pm.Model,
+class Conditional(NamedTuple):
+    """The inverse Wishart of `cov` given the rest of each draw."""
+
+    dof: FloatArray  # (chain, draw, covariance)
+    scale: FloatArray  # (chain, draw, covariance, gene, gene)
+
+    @classmethod
+    def of(
+        cls, layout: Layout, kappa: FloatArray, scale: FloatArray, scatter: FloatArray, shared: bool
+    ) -> "Conditional":
+        sizes = layout.sizes
+        if shared:
+            sizes, scatter = sizes.sum(keepdims=True), scatter.sum(axis=2, keepdims=True)
+        scatter += scale
+        return cls(np.broadcast_to(kappa + sizes, scatter.shape[:3]), scatter)
+
+
+class Sampled(NamedTuple):
+    """A posterior that holds `mu` and `cov`, and `effect` and `log_depth_sd` if the model has them.
+
+    A parameter that all classes share has no label dimension.
+    """
+
+    posterior: xr.Dataset
+    stats: xr.Dataset
+    verdict: Convergence
+    conditional: Conditional | None = None
+
+
+def conjugate_target(data: TrainingData, prior: MPPrior) -> Target:
+    """What the kernels would read from the PyMC model of this prior."""
+    hyperparameters = prior.resolve(data.labels, data.genes)
+    offset = np.log(data.depth)[:, None]
+    return _layout(data).target(data.counts, offset, *hyperparameters, data.covariates)
+
+
+def sample_target(
+    target: Target,
     data: TrainingData,
     sampler: str,
     draws: int,
     chains: int,
     rng: np.random.Generator,
 ) -> Sampled:
-    """Draw from the posterior of a model of `data` that holds one `MultivariatePoisson`."""
-    block = block_of(model, data)
-    unfit = [rv.name for rv in model.free_RVs if rv not in block.movable]
-    if sampler in _STEPS and unfit:
-        raise InputError(
-            f'sampler="{sampler}" cannot sample {name_some(unfit)} in this model. '
-            'Use sampler="auto", which leaves to NUTS what the Gibbs step does not fit.'
-        )
-    name = "gibbs" if sampler == "auto" else sampler
-    plain = all(block.moves) and not unfit and not model.deterministics
-    if name in _STEPS and plain and (block.mu.name, block.cov.name) == ("mu", "cov"):
-        return _drive_kernel(block, data, name, draws, chains, rng)
-    return read_trace(model, data, sample_with_pymc(model, sampler, draws, chains, rng))
-
-
-def _chain(block: Block, target: Target, sampler: Sampler, rng: np.random.Generator) -> Chain:
-    layout, state = block.layout, dispersed_start(target, rng)
-
-    def chain(draws: int, sweeps: int) -> Draws:
-        stored, acceptance = advance(sampler, rng, target, state, draws, sweeps)
-        return {
-            "mu": stored.mu,
-            "cov": stored.cov if block.cov.ndim == 3 else stored.cov[:, 0],
-            "scatter": layout.scatter_of(target, stored),
-            "log_rate_acceptance": np.full(draws, acceptance),
-        }
-
-    return chain
-
-
-def _drive_kernel(
-    block: Block, data: TrainingData, name: str, draws: int, chains: int, rng: np.random.Generator
-) -> Sampled:
-    target = block.target(evaluate(block.hyperparameters()))
+    (kernel, sweeps), layout, shared = KERNELS[sampler], _layout(data), len(target.kappa) == 1
     posterior, others, verdict = sample_until_agreed(
-        [_chain(block, target, _STEPS[name].sampler, own) for own in rng.spawn(chains)],
-        {"mu": dims_of("mu", 2), "cov": dims_of("cov", block.cov.ndim)},
+        [_chain(layout, target, kernel, own) for own in rng.spawn(chains)],
+        DIMS | ({"cov": DIMS["cov"][1:]} if shared else {}),
         data.coords,
         tune=_TUNE,
         draws=draws,
-        sweeps=_SWEEPS[name],
+        sweeps=sweeps,
         cells=data.counts.size,
     )
-    scatter = others.pop("scatter")
-    sampled = Sampled(posterior, by_draw(others), verdict)
-    return with_conditional(sampled, block, target.kappa, target.scale, scatter)
+    conditional = Conditional.of(layout, target.kappa, target.scale, others.pop("scatter"), shared)
+    return Sampled(posterior, by_draw(others), verdict, conditional)
 
 
-def sample_with_pymc(
-    model: pm.Model, sampler: str, draws: int, chains: int, rng: np.random.Generator
-) -> xr.DataTree:
-    settings = {
-        "draws": draws,
-        "chains": chains,
-        "cores": 1,
-        "random_seed": rng,
-        "compute_convergence_checks": False,
-        "quiet": True,
-        "model": model,
-    }
-    offer_gibbs_step(model, sampler not in ("nuts", "nutpie"))
-    if sampler == "nutpie":
-        return pm.sample(nuts_sampler="nutpie", **settings)
-    step = _STEPS[sampler](model=model) if sampler in _STEPS else None
-    tune = 1000 if sampler == "nuts" else 500
-    with progress("Sampling", chains * (tune + draws)) as advance_bar:
-        return pm.sample(
-            tune=tune,
-            step=step,
-            nuts_sampler="pymc",
-            callback=lambda trace, draw: advance_bar(1),
-            **settings,
-        )
+def short_chain(
+    data: TrainingData, prior: MPPrior, draws: int, rng: np.random.Generator
+) -> tuple[xr.Dataset, Conditional]:
+    """One unchecked chain, for folds and studies, which average over many fits."""
+    (kernel, sweeps), layout, target = (
+        KERNELS["gibbs"],
+        _layout(data),
+        conjugate_target(data, prior),
+    )
+    chain = _chain(layout, target, kernel, rng)
+    chain(1, _SHORT_TUNE * sweeps)
+    stored = {name: values[None] for name, values in chain(draws, sweeps).items()}
+    conditional = Conditional.of(layout, target.kappa, target.scale, stored.pop("scatter"), False)
+    return by_draw(stored, DIMS), conditional
+
+
+def _layout(data: TrainingData) -> Layout:
+    return Layout(data.label_index, len(data.labels))
+
+
+def _chain(layout: Layout, target: Target, kernel: Sampler, rng: np.random.Generator) -> Chain:
+    state = dispersed_start(target, rng)
+
+    def chain(draws: int, sweeps: int) -> Draws:
+        stored, acceptance = advance(kernel, rng, target, state, draws, sweeps)
+        return {
+            "mu": stored.mu,
+            "cov": stored.cov if len(state.cov) > 1 else stored.cov[:, 0],
+            "scatter": layout.scatter(layout.unpad(stored.residual(target))),
+            "log_rate_acceptance": np.full(draws, acceptance),
+        } | ({"effect": stored.effect} if len(state.effect) else {})
+
+    return chain

@@ -10,9 +10,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.mp.latent import SCRATCH_ROWS
+from tallymc.mp.priors import EFFECT_SD
 
 
 class Target(NamedTuple):
@@ -21,11 +23,15 @@ class Target(NamedTuple):
     sizes: IntArray  # (class,)
     counts: FloatArray  # (class, gene, slot)
     log_counts: FloatArray  # log(counts + 1/2)
-    offset: FloatArray  # (class, gene, slot) log depth and covariate shifts
+    offset: FloatArray  # (class, gene, slot) log depth
+    covariates: FloatArray  # (class, covariate, slot)
     eta: FloatArray  # (class, gene)
     nu_squared: FloatArray  # (class, gene)
     kappa: FloatArray  # (covariance,)
     scale: FloatArray  # (covariance, gene, gene)
+    mean_dof: FloatArray  # (class, gene) of a Student-t prior on mu; infinite for a normal one
+    effect_mean: FloatArray  # (covariate, gene)
+    effect_variance: FloatArray  # (covariate, gene)
 
 
 class State(NamedTuple):
@@ -34,14 +40,23 @@ class State(NamedTuple):
     log_rate: FloatArray  # (class, gene, slot)
     mu: FloatArray  # (class, gene)
     cov: FloatArray  # (covariance, gene, gene)
+    effect: FloatArray  # (covariate, gene)
+
+    def residual(self, target: Target) -> FloatArray:
+        """(..., class, gene, slot) the log rates less their means."""
+        residual = self.log_rate - target.offset - self.mu[..., None]
+        if self.effect.size:
+            residual -= self.effect.mT[..., None, :, :] @ target.covariates
+        return residual
 
 
 class Work(NamedTuple):
     """What a sweep keeps up to date beside the state, and its scratch space."""
 
     rate: FloatArray  # (class, gene, slot)
-    residual: FloatArray  # (class, gene, slot) log_rate - offset - mu
+    residual: FloatArray  # (class, gene, slot)
     precision: FloatArray  # (covariance, gene, gene)
+    mean_precision: FloatArray  # (class, gene) of mu's prior, given a Student-t's mixing variable
     totals: FloatArray  # (class, gene) summed counts
     log_totals: FloatArray  # log(totals + 1/2)
     matrices: FloatArray  # (4, gene, gene)
@@ -54,8 +69,9 @@ class Work(NamedTuple):
         totals = target.counts.sum(axis=2)
         return cls(
             rate=np.exp(state.log_rate),
-            residual=state.log_rate - target.offset - state.mu[..., None],
+            residual=state.residual(target),
             precision=np.linalg.inv(state.cov),
+            mean_precision=1 / target.nu_squared,
             totals=totals,
             log_totals=np.log(totals + 0.5),
             matrices=np.zeros((4, n_genes, n_genes)),
@@ -70,6 +86,7 @@ class Moves(NamedTuple):
     log_rate: bool = True
     mu: bool = True
     cov: bool = True
+    effect: bool = True
 
 
 ALL_MOVES = Moves()
@@ -91,7 +108,7 @@ class Layout:
         rank = np.argsort(np.argsort(self.label_index, kind="stable"))
         return rank - (np.cumsum(self.sizes) - self.sizes)[self.label_index]
 
-    def pad(self, by_sample: FloatArray) -> FloatArray:
+    def pad(self, by_sample: np.ndarray) -> FloatArray:
         """(sample, gene) -> (class, gene, slot)"""
         padded = np.zeros((self.n_classes, by_sample.shape[1], self.sizes.max()))
         padded[self.label_index, :, self.slot] = by_sample
@@ -106,23 +123,25 @@ class Layout:
         by_class = (residual[..., self.label_index == k, :] for k in range(self.n_classes))
         return np.stack([part.mT @ part for part in by_class], axis=-3)
 
-    def scatter_of(self, target: Target, stored: State) -> FloatArray:
-        """(draw, class, gene, gene) the scatter of the log concentrations around their mean."""
-        return self.scatter(self.unpad(stored.log_rate - target.offset - stored.mu[..., None]))
-
     def target(
         self,
         counts: FloatArray | IntArray,
-        offset: FloatArray,
-        eta: FloatArray,
-        nu_squared: FloatArray,
-        kappa: FloatArray,
+        offset: ArrayLike,
+        eta: ArrayLike,
+        nu_squared: ArrayLike,
+        kappa: ArrayLike,
         scale: FloatArray,
+        covariates: FloatArray | None = None,
+        mean_dof: ArrayLike = np.inf,
+        effect_mean: ArrayLike = 0.0,
+        effect_variance: ArrayLike = EFFECT_SD**2,
     ) -> Target:
         """`scale` is (covariance, gene, gene); the others broadcast as in the model."""
         padded = self.pad(counts.astype(float))
+        covariates = counts[:, :0] if covariates is None else covariates
+        by_class, by_covariate = padded.shape[:2], (covariates.shape[1], counts.shape[1])
 
-        def full(array: FloatArray, shape: tuple[int, ...]) -> FloatArray:
+        def full(array: ArrayLike, shape: tuple[int, ...]) -> FloatArray:
             return np.full(shape, array, dtype=float)
 
         return Target(
@@ -130,10 +149,14 @@ class Layout:
             padded,
             np.log(padded + 0.5),
             self.pad(full(offset, counts.shape)),
-            full(eta, padded.shape[:2]),
-            full(nu_squared, padded.shape[:2]),
+            self.pad(covariates),
+            full(eta, by_class),
+            full(nu_squared, by_class),
             full(kappa, scale.shape[:1]),
             full(scale, scale.shape),
+            full(mean_dof, by_class),
+            full(effect_mean, by_covariate),
+            full(effect_variance, by_covariate),
         )
 
 
@@ -149,6 +172,7 @@ def dispersed_start(target: Target, rng: np.random.Generator) -> State:
         + rng.normal(size=target.counts.shape) / np.sqrt(target.counts + 1),
         mu=centre + rng.normal(size=centre.shape),
         cov=variances * np.eye(n_genes),
+        effect=rng.normal(target.effect_mean),
     )
 
 

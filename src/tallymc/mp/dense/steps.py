@@ -10,12 +10,11 @@ from pytensor.tensor import TensorVariable
 
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
+from tallymc.mp.assignment import Point, offered_model
 from tallymc.mp.dense.gibbs import gibbs
 from tallymc.mp.dense.metropolis import metropolis
 from tallymc.mp.dense.state import Moves, Sampler, State, advance, dispersed_start
-from tallymc.mp.dense.structure import Block, blocks_of, evaluate, random_parents
-
-type Point = dict[str, np.ndarray]
+from tallymc.mp.dense.structure import Block, blocks_of, random_parents
 
 
 def _unpack(packed: FloatArray, size: int) -> FloatArray:
@@ -38,13 +37,15 @@ class _BlockUpdate:
     def __init__(self, block: Block, owned: list[TensorVariable]) -> None:
         model = block.model
         self.block = block
-        variables = block.log_rate, block.mu, block.cov
-        self.moves = Moves(*(rv in owned for rv in variables))
+        variables = block.variables
+        if block.inputs["covariates"].type.shape[1] == 0:
+            variables = variables[:3]
+        self.moves = Moves(*(rv in owned for rv in block.variables))
         self.names = [model.rvs_to_values[rv].name if rv in owned else "" for rv in variables]
         self.packed = self.moves.cov and model.rvs_to_transforms[block.cov] is not None
         # Whatever other steps change is read again from the point at each step.
-        tensors = block.hyperparameters()
-        self.fixed = None if random_parents(model, tensors) else block.target(evaluate(tensors))
+        tensors = list(block.hyperparameters.values())
+        self.fixed = None if random_parents(model, tensors) else block.target()
         given = [rv for rv in variables if rv not in owned] + ([] if self.fixed else tensors)
         self.read = given and model.compile_fn(
             model.replace_rvs_by_values(given), inputs=model.value_vars, on_unused_input="ignore"
@@ -54,7 +55,7 @@ class _BlockUpdate:
         self, point: Point, rng: np.random.Generator, sampler: Sampler, sweeps: int, restart: bool
     ) -> tuple[Point, float]:
         layout, given = self.block.layout, iter(self.read(point) if self.read else ())
-        log_rate, mu, cov = (point[name] if name else next(given) for name in self.names)
+        log_rate, mu, cov, *effect = (point[name] if name else next(given) for name in self.names)
         target = self.fixed or self.block.target(list(given))
         if self.packed:
             cov = _unpack(cov, log_rate.shape[1])
@@ -62,6 +63,7 @@ class _BlockUpdate:
             layout.pad(log_rate),
             np.full(target.eta.shape, mu, float),
             np.full(target.scale.shape, cov, float),
+            np.full(target.effect_mean.shape, effect[0] if effect else 0, float),
         )
         if restart:
             starts = zip(dispersed_start(target, rng), state, self.moves, strict=True)
@@ -71,8 +73,9 @@ class _BlockUpdate:
             layout.unpad(state.log_rate),
             state.mu,
             _pack(state.cov) if self.packed else state.cov,
+            state.effect,
         )
-        named = zip(self.names, values, strict=True)
+        named = zip(self.names, values, strict=False)
         return {name: value.reshape(point[name].shape) for name, value in named if name}, acceptance
 
 
@@ -99,7 +102,8 @@ class _CompiledStep(BlockedStep):
         if unfit := [rv.name for rv in owned or model.free_RVs if rv not in movable]:
             raise InputError(
                 f"{type(self).__name__} cannot sample {name_some(unfit)}. It takes the log rates "
-                "of a MultivariatePoisson, a Normal mean and an InverseWishart covariance."
+                "of a MultivariatePoisson, a Normal or StudentT mean, an InverseWishart "
+                "covariance and Normal effects."
             )
         self.vars = [model.rvs_to_values[rv] for rv in owned]
         self.updates = [
@@ -146,8 +150,7 @@ class PoissonGibbs(_CompiledStep):
 
     @staticmethod
     def competence(var: TensorVariable, has_grad: bool) -> Competence:
-        # PyMC does not pass the model, and a variable's prior alone does not settle the matter.
-        model = getattr(var.tag, "gibbs_model", None)
+        model = offered_model(var)
         if model is not None and any(var in block.movable for block in blocks_of(model)):
             return Competence.IDEAL
         return Competence.INCOMPATIBLE
@@ -159,12 +162,6 @@ class PoissonMetropolis(_CompiledStep):
     name = "poisson_metropolis"
     default_sweeps = 20
     sampler = metropolis
-
-
-def offer_gibbs_step(model: pm.Model, offer: bool = True) -> None:
-    """Let `pm.sample` assign the Gibbs step in this model; `offer=False` leaves all to NUTS."""
-    for rv in model.free_RVs:
-        rv.tag.gibbs_model = model if offer else None
 
 
 # First, because NUTS also calls itself ideal and the first of equals wins.

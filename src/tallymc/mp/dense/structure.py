@@ -16,7 +16,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.random.basic import NormalRV
+from pytensor.tensor.random.basic import NormalRV, StudentTRV
 
 from tallymc.errors import InputError, name_some
 from tallymc.mp.dense.distributions import InverseWishartRV, LogRateRV
@@ -82,10 +82,13 @@ class Block:
         return _without_added_axes(self.inputs["cov"])
 
     @cached_property
-    def offset(self) -> TensorVariable:
-        return LogRateRV.offset(
-            *(self.inputs[name] for name in ("log_depth", "covariates", "effect"))
-        )
+    def effect(self) -> TensorVariable:
+        return self.inputs["effect"]
+
+    @property
+    def variables(self) -> tuple[TensorVariable, ...]:
+        """In the order of the kernels' `State`."""
+        return self.log_rate, self.mu, self.cov, self.effect
 
     @cached_property
     def observed(self) -> np.ndarray:
@@ -134,10 +137,10 @@ class Block:
             and not random_parents(self.model, [self.inputs["label"]])
         )
         if not log_rate:
-            return Moves(False, False, False)
+            return Moves(False, False, False, False)
         mu = (
             self._serves_only(self.mu, self.log_rate, 2)
-            and isinstance(self.mu.owner.op, NormalRV)
+            and isinstance(self.mu.owner.op, NormalRV | StudentTRV)
             and transforms[self.mu] is None
             and self.shapes[0] == max(self.shapes)
         )
@@ -146,29 +149,44 @@ class Block:
             and isinstance(self.cov.owner.op, InverseWishartRV)
             and isinstance(transforms[self.cov], CholeskyCovTransform | None)
         )
-        return Moves(True, mu, cov)
+        effect = (
+            self._serves_only(self.effect, self.log_rate, 7)
+            and isinstance(self.effect.owner.op, NormalRV)
+            and transforms[self.effect] is None
+        )
+        return Moves(True, mu, cov, effect)
 
     @property
     def movable(self) -> list[TensorVariable]:
-        return [
-            rv
-            for rv, fits in zip((self.log_rate, self.mu, self.cov), self.moves, strict=True)
-            if fits
-        ]
+        return [rv for rv, fits in zip(self.variables, self.moves, strict=True) if fits]
 
-    def hyperparameters(self) -> list[TensorVariable]:
-        """What `target` takes. Where a prior is not conjugate, placeholders that go unused."""
-        eta, nu = self.mu.owner.inputs[2:] if self.moves.mu else (0.0, 1.0)
+    @cached_property
+    def hyperparameters(self) -> dict[str, TensorVariable]:
+        """What `Layout.target` takes. Where a prior does not fit, placeholders that go unused."""
+        *dof, eta, nu = self.mu.owner.inputs[2:] if self.moves.mu else (0.0, 1.0)
         kappa, scale = self.cov.owner.inputs[2:] if self.moves.cov else (0.0, 0.0)
-        return [pt.as_tensor(value) for value in (self.offset, eta, nu, kappa, scale)]
+        effect_mean, effect_sd = self.effect.owner.inputs[2:] if self.moves.effect else (0.0, 1.0)
+        values = {
+            "offset": self.inputs["log_depth"][:, None],
+            "covariates": self.inputs["covariates"],
+            "eta": eta,
+            "nu_squared": pt.cast(nu, "float64") ** 2,
+            "kappa": kappa,
+            "scale": scale,
+            "mean_dof": dof[0] if dof else np.inf,
+            "effect_mean": effect_mean,
+            "effect_variance": pt.cast(effect_sd, "float64") ** 2,
+        }
+        return {name: pt.as_tensor(value) for name, value in values.items()}
 
-    def target(self, hyperparameters: Sequence[np.ndarray]) -> Target:
-        offset, eta, nu, kappa, scale = hyperparameters
+    def target(self, values: Sequence[np.ndarray] | None = None) -> Target:
+        """From values of the `hyperparameters`, which may be left out if none is random."""
+        if values is None:
+            values = evaluate(list(self.hyperparameters.values()))
+        named = dict(zip(self.hyperparameters, values, strict=True))
         n_genes = self.observed.shape[1]
-        scale = np.broadcast_to(scale, (self.shapes[1], n_genes, n_genes))
-        return self.layout.target(
-            self.observed, offset, eta, np.square(nu, dtype=float), kappa, scale
-        )
+        named["scale"] = np.broadcast_to(named["scale"], (self.shapes[1], n_genes, n_genes))
+        return self.layout.target(self.observed, **named)
 
 
 def blocks_of(model: pm.Model) -> list[Block]:

@@ -10,7 +10,7 @@ from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.tensor import TensorVariable
 
 from tallymc.errors import InputError
-from tallymc.mp.dense.steps import Point, offer_gibbs_step
+from tallymc.mp.assignment import Point, offer_gibbs_step, offered_model
 from tallymc.mp.factor.kernel import advance
 from tallymc.mp.factor.learning import Learnt
 from tallymc.mp.factor.prior import BASELINE_SD
@@ -120,7 +120,7 @@ class FactorGibbs(BlockedStep):
 
     @staticmethod
     def competence(var: TensorVariable, has_grad: bool) -> Competence:
-        model: Any = getattr(var.tag, "gibbs_model", None)
+        model = offered_model(var)
         fits = _declared(model) is not None and var in model.free_RVs
         return Competence.IDEAL if fits else Competence.INCOMPATIBLE
 

@@ -156,7 +156,7 @@ def _by_nuts(
     learnt: Learnt, sampler: str, draws: int, chains: int, rng: np.random.Generator, limits: Limits
 ) -> FactorSample:
     # PyMC takes longer to import than the Gibbs route takes to finish.
-    from tallymc.mp.dense.sampling import sample_with_pymc
+    from tallymc.mp.assignment import sample_with_pymc
     from tallymc.mp.factor.model import build_factor_model, coefficients_of
 
     idata = sample_with_pymc(build_factor_model(learnt), sampler, draws, chains, rng)

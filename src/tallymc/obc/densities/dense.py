@@ -8,6 +8,7 @@ import xarray as xr
 
 from tallymc.arrays import LARGEST_COUNT, FloatArray, IntArray
 from tallymc.mp.data import Samples
+from tallymc.mp.dense.sampling import Conditional
 from tallymc.obc.densities.mixture import Components, LatentMixture
 
 FAMILY = "dense"
@@ -31,24 +32,21 @@ def _normal_components(posterior: xr.Dataset, label: int) -> Components:
     return normals._replace(effect=draws("effect")) if "effect" in posterior else normals
 
 
-def integrate_covariance(normals: Components, dof: FloatArray, scale: FloatArray) -> Components:
+def _integrate_covariance(normals: Components, dof: FloatArray, scale: FloatArray) -> Components:
     """The Student-ts that normals become when each one's covariance is this inverse Wishart."""
     dof = dof.ravel() - normals.location.shape[1] + 1
     return normals._replace(scale=scale.reshape(normals.scale.shape) / dof[:, None, None], dof=dof)
 
 
-def condense(components: Components) -> Components:
+def _condense(components: Components) -> Components:
     """The components that a class's density is averaged over."""
     size, genes = components.location.shape
     if genes > MOST_MIXTURE_GENES:
         return components.pooled()
-    # Shuffled, because a density may be settled by the first few hundred.
-    return components.take(np.random.default_rng(0).permutation(size)[:_MOST_COMPONENTS])
+    return components.take(np.linspace(0, size, min(size, _MOST_COMPONENTS), False).astype(int))
 
 
-def predictive_group(
-    posterior: xr.Dataset, conditional: tuple[FloatArray, FloatArray] | None
-) -> xr.Dataset:
+def class_components(posterior: xr.Dataset, conditional: Conditional | None) -> list[Components]:
     """The mixture that a new sample's log concentrations follow, for each class.
 
     Where the covariance is an inverse Wishart given the rest of a draw, it is integrated out.
@@ -59,8 +57,13 @@ def predictive_group(
         components = _normal_components(posterior, label)
         if conditional is not None:
             dof, scale = (array[:, :, min(label, array.shape[2] - 1)] for array in conditional)
-            components = integrate_covariance(components, dof, scale)
-        by_class.append(condense(components))
+            components = _integrate_covariance(components, dof, scale)
+        by_class.append(_condense(components))
+    return by_class
+
+
+def predictive_group(posterior: xr.Dataset, conditional: Conditional | None) -> xr.Dataset:
+    by_class = class_components(posterior, conditional)
     location, scale, dof, effect = map(np.array, zip(*by_class, strict=True))
     first = ("label", "component")
     return xr.Dataset(
@@ -78,7 +81,7 @@ class MixtureDensities:
     """The effective densities of classes that each have a mixture of latent Student-ts."""
 
     def __init__(self, by_class: Iterable[Components]) -> None:
-        self._mixtures = [LatentMixture(components) for components in by_class]
+        self._mixtures = [LatentMixture(components.balanced()) for components in by_class]
 
     def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
         return np.column_stack([mix.log_density(samples, rough=rough) for mix in self._mixtures])

@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # Its stats module, which is slow to import, loads on first use.
 
-from tallymc.arrays import FloatArray
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.compiled import kernel
 from tallymc.mp.data import Samples
 from tallymc.obc.densities.integration import Blocks, Points, Scratch, integrate, integrate_each
 
 # Enough for a Student-t to be a normal, and few enough that log(1 + q / dof) keeps its digits.
 NORMAL_DOF = 1e12
 _MOST_POINTS = 4096
-_STANDARD_ERROR = 0.05
+# As if the points were independent. Balanced components have about half that error.
+_STANDARD_ERROR, _BALANCED_STANDARD_ERROR = 0.05, 0.07
 _POINTS_PER_COMPONENT = 16
 
 
@@ -32,6 +34,20 @@ class Components(NamedTuple):
 
     def take(self, index: np.ndarray) -> "Components":
         return Components(*(array[index] for array in self))
+
+    def balanced(self) -> "Components":
+        """Reordered, so that the first half, quarter and so on have the moments of the whole.
+
+        A density can then be settled by the first hundred or two.
+        """
+        size = 2 ** int(np.ceil(np.log2(len(self.dof))))
+        whiten = np.linalg.inv(np.linalg.cholesky(self.scale.mean(axis=0)))
+        first = (self.location - self.location.mean(axis=0)) @ whiten.T
+        second = whiten @ self.scale @ whiten.T + first[:, :, None] * first[:, None]
+        moments = np.hstack([first, second.reshape(len(first), -1) / np.sqrt(2)])
+        order = np.arange(size) % len(first)
+        _balance_halves(moments, order, np.empty(moments.shape[1]))
+        return self.take(order)
 
     def log_constant(self) -> FloatArray:
         half = self.location.shape[1] / 2
@@ -60,6 +76,24 @@ class Components(NamedTuple):
             np.array([pooled_dof]),
             self.effect.mean(axis=0, keepdims=True),
         )
+
+
+@kernel
+def _balance_halves(values: FloatArray, order: IntArray, gap: FloatArray) -> None:
+    """Deal each pair to the halves so as to narrow the gap between their sums, then halve again."""
+    half = len(order) // 2
+    while half:
+        for k in range(len(gap)):
+            gap[k] = 0.0
+        for i in range(half):
+            widening = 0.0
+            for k in range(len(gap)):
+                widening += gap[k] * (values[order[i], k] - values[order[i + half], k])
+            if widening > 0:
+                order[i], order[i + half] = order[i + half], order[i]
+            for k in range(len(gap)):
+                gap[k] += values[order[i], k] - values[order[i + half], k]
+        half //= 2
 
 
 @cache
@@ -105,16 +139,20 @@ class LatentMixture:
         return np.moveaxis(wrapped, 1, -1).astype(float, order="C")
 
     def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
-        """(sample,) log densities; `rough` gives Laplace's approximation, several times faster."""
+        """(sample,) log densities; `rough` gives Laplace's approximation, several times faster.
+
+        The components should be `balanced`.
+        """
+        mixed = self.size > 1
         # Points cost little on the fewest genes, so those get enough to rival quadrature.
-        least_points = 0 if rough else 256 if self.genes > 3 else 1024
+        least_points = 0 if rough else 1024 if self.genes <= 3 else 128 if mixed else 256
         out = np.empty(len(samples))
         integrate(
             *samples.floats(),
             self.blocks,
             _points(self.genes, _MOST_POINTS // self.lanes, self.lanes),
             least_points // self.lanes,
-            _STANDARD_ERROR,
+            _BALANCED_STANDARD_ERROR if mixed else _STANDARD_ERROR,
             Scratch.of_size(self.genes, self.lanes),
             out,
         )

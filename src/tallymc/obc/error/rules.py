@@ -1,17 +1,37 @@
-"""Another classifier, as a rule whose error a fit can estimate."""
+"""Classifiers, ours or another's, as rules whose error a fit can estimate."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tallymc.arrays import IntArray
+from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError, name_some
 from tallymc.mp.data import Samples, TrainingData
-from tallymc.obc.error import Rule, optimal_rule
-from tallymc.obc.predictive import predictive_of
+from tallymc.obc.densities.dense import MixtureDensities
+from tallymc.obc.predictive import Predictive, predictive_of
 from tallymc.obc.trace import class_prior_of, data_of
+
+# Gives each sample's class, as a position among the labels.
+type Rule = Callable[[Samples], IntArray]
+
+# Where the two best classes are further apart than this, in nats, a rough density settles the call.
+_CLOSE_CALL = 0.15
+
+
+def optimal_rule(predictive: Predictive | MixtureDensities, class_prior: FloatArray) -> Rule:
+    """The optimal Bayesian classifier, with full precision spent only on close calls."""
+
+    def rule(samples: Samples) -> IntArray:
+        score = predictive.log_density(samples, rough=True) + np.log(class_prior)
+        best = np.sort(score, axis=1)
+        close = best[:, -1] - best[:, -2] < _CLOSE_CALL
+        score[close] = predictive.log_density(samples.rows(close)) + np.log(class_prior)
+        return score.argmax(axis=1)
+
+    return rule
 
 
 def gene_positions(wanted: Any, data: TrainingData) -> IntArray:

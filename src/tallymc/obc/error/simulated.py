@@ -1,92 +1,24 @@
-"""The error of a classifier as a posterior quantity."""
+"""The paper's error estimate: a rule's mistakes on samples simulated from the posterior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tallymc.arrays import FloatArray, IntArray
-from tallymc.errors import InputError
+from tallymc.arrays import FloatArray
 from tallymc.mp.data import Samples
 from tallymc.obc.decision import class_probabilities
-from tallymc.obc.densities.dense import MixtureDensities
+from tallymc.obc.error import ErrorEstimate
+from tallymc.obc.error.rules import Rule
 from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import class_prior_of, data_of, n_draws_of
 from tallymc.progress import progress
-
-# Gives each sample's class, as a position among the labels.
-type Rule = Callable[[Samples], IntArray]
 
 DRAWS = 400
 # Enough that the simulation's noise is small beside the posterior's spread, which shrinks with n.
 _SIMULATED_PER_TRAINING_SAMPLE, _FEWEST_SIMULATED, _MOST_SIMULATED = 4, 100, 2000
 _COUNTS_PER_BATCH = 200_000
-# Where the two best classes are further apart than this, in nats, a rough density settles the call.
-_CLOSE_CALL = 0.15
-
-
-@dataclass(frozen=True, repr=False)
-class ErrorEstimate:
-    """The posterior of a classifier's error rate on new samples.
-
-    Attributes
-    ----------
-    draws : (draw,) error rates, cleared of the noise of simulating them.
-    by_class : the chance that a sample of each class is misclassified.
-    class_prior : the class probabilities that weigh `by_class` into `mean`.
-    mcse : the Monte Carlo standard error of `mean`.
-    method : how the estimate was made, in words.
-    """
-
-    draws: FloatArray
-    by_class: pd.Series
-    class_prior: pd.Series
-    mcse: float
-    method: str
-
-    @property
-    def mean(self) -> float:
-        """The minimum mean squared error (MMSE) estimate."""
-        return float(self.draws.mean())
-
-    @property
-    def rmse(self) -> float:
-        """The root mean squared deviation of `mean` from the true error, given the data."""
-        return float(self.draws.std())
-
-    @property
-    def share_by_class(self) -> pd.Series:
-        """The part of the error that each class contributes; these sum to `mean`."""
-        return (self.by_class * self.class_prior).rename("share")
-
-    def interval(self, probability: float = 0.9) -> tuple[float, float]:
-        """An equal-tailed credible interval."""
-        if not 0 < probability < 1:
-            raise InputError(f"An interval's probability lies between 0 and 1, not {probability}.")
-        lower, upper = np.quantile(self.draws, [(1 - probability) / 2, (1 + probability) / 2])
-        return float(lower), float(upper)
-
-    def __repr__(self) -> str:
-        lower, upper = self.interval()
-        return (
-            f"ErrorEstimate(mean={self.mean:.3f}, rmse={self.rmse:.3f}, "
-            f"90% interval {lower:.3f} to {upper:.3f})"
-        )
-
-
-def optimal_rule(predictive: Predictive | MixtureDensities, class_prior: FloatArray) -> Rule:
-    """The optimal Bayesian classifier, with full precision spent only on close calls."""
-
-    def rule(samples: Samples) -> IntArray:
-        score = predictive.log_density(samples, rough=True) + np.log(class_prior)
-        best = np.sort(score, axis=1)
-        close = best[:, -1] - best[:, -2] < _CLOSE_CALL
-        score[close] = predictive.log_density(samples.rows(close)) + np.log(class_prior)
-        return score.argmax(axis=1)
-
-    return rule
 
 
 def _simulated_means(

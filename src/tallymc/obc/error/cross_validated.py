@@ -1,4 +1,4 @@
-"""The error of another classifier that was fitted on genes which this one chose."""
+"""Error estimates from folds, for fits whose genes or prior the labels chose."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,15 +11,29 @@ from sklearn.base import clone
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError
 from tallymc.mp.data import Samples, TrainingData
-from tallymc.obc.correction import ERROR_DRAWS, estimate_from_rates
+from tallymc.obc.correction import tested_samples
 from tallymc.obc.error import ErrorEstimate
+from tallymc.obc.error.rules import gene_positions
 from tallymc.obc.folds import ALWAYS_TRAINING, held_out, on_genes
-from tallymc.obc.rules import gene_positions
+from tallymc.obc.margins import class_error_draws
 from tallymc.obc.trace import class_prior_of, data_of, settings_of
 from tallymc.obc.training import genes_chosen, quick_log_density
 
+_DRAWS = 4000
 
-def refitted_error(idata: xr.DataTree, rival: Any, rng: np.random.Generator) -> ErrorEstimate:
+
+def own_error(idata: xr.DataTree, rng: np.random.Generator) -> ErrorEstimate:
+    """The fit's own error, from its held-out margins."""
+    folds = idata["folds"]
+    held = tested_samples(
+        folds["fold"].to_numpy(), folds["log_density"].to_numpy(), data_of(idata).label_index
+    )
+    bonus = np.log(class_prior_of(idata).mean) / np.median(folds["inverse_temperature"].to_numpy())
+    rates = class_error_draws(held, bonus, _DRAWS, rng)
+    return _from_rates(idata, rates, "a model of the margins in", rng)
+
+
+def rival_error(idata: xr.DataTree, rival: Any, rng: np.random.Generator) -> ErrorEstimate:
     """Refit the rival in each fold, on the genes that the fold chooses, and count its mistakes.
 
     Simulating from the posterior would flatter it, just as it would flatter this classifier.
@@ -55,6 +69,26 @@ def refitted_error(idata: xr.DataTree, rival: Any, rng: np.random.Generator) -> 
     # Jeffreys's prior, shared out among the classes.
     pseudo = 0.5 / len(table.labels)
     rates = rng.beta(
-        wrong @ members + pseudo, ~wrong @ members + pseudo, (ERROR_DRAWS, len(table.labels))
+        wrong @ members + pseudo, ~wrong @ members + pseudo, (_DRAWS, len(table.labels))
     )
-    return estimate_from_rates(idata, rates, "the mistakes in", rng)
+    return _from_rates(idata, rates, "the mistakes in", rng)
+
+
+def _from_rates(
+    idata: xr.DataTree, rates: FloatArray, source: str, rng: np.random.Generator
+) -> ErrorEstimate:
+    """Weigh (draw, class) error rates, found by `source` the folds, by the class probabilities."""
+    class_prior, labels = class_prior_of(idata), pd.Index(data_of(idata).labels, name="label")
+    folds, by_class = idata["folds"]["fold"].to_numpy(), rates.mean(axis=0)
+    draws = np.sum(class_prior.draw(len(rates), rng) * rates, axis=1)
+    return ErrorEstimate(
+        # A rate that no study could tell from zero counts as zero, so that an interval can hold it.
+        draws=np.where(draws < 1e-3, 0, draws),
+        by_class=pd.Series(by_class, labels, name="error"),
+        class_prior=pd.Series(class_prior.mean, labels, name="class_prior"),
+        mcse=float(draws.std() / np.sqrt(len(draws))),
+        method=(
+            f"{source} {len(set(folds) - {ALWAYS_TRAINING})} cross-validation folds, "
+            "each repeating every step that saw the labels"
+        ),
+    )
