@@ -35,6 +35,16 @@ def test_one_dominant_gene_moves_only_the_total(method, robust):
     assert np.allclose(rule.apply(counts, NAMES), depth, rtol=0.02) == robust
 
 
+def test_the_upper_quartile_follows_depth_where_deeper_samples_detect_more_genes():
+    rng = np.random.default_rng(0)
+    truth = np.geomspace(0.1, 10, 8)
+    counts = rng.poisson(np.outer(truth, rng.lognormal(0, 4, 5000)))
+    _, depth = DepthRule.learn("upper_quartile", counts, NAMES)
+    np.testing.assert_allclose(depth, truth, rtol=0.15)
+    of_non_zero = [np.quantile(row[row > 0], 0.75) for row in counts]
+    assert of_non_zero[-1] / of_non_zero[0] < 20  # The true ratio is 100.
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_sparse_table_has_positive_depths(method):
     counts, _ = table(0, level=0.05)

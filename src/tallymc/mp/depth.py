@@ -12,8 +12,30 @@ from tallymc.errors import InputError, name_some
 FEWEST_GENES = 50
 
 
+class RankedCounts:
+    """All that upper quartiles need of (sample, gene) counts, whichever samples train."""
+
+    def __init__(self, counts: IntArray) -> None:
+        self.detected = np.count_nonzero(counts, axis=1)
+        self._highest = np.sort(counts, axis=1)[:, ::-1][:, : counts.shape[1] // 4 + 2].copy()
+
+    def upper_quartiles(self, usually_detected: float) -> FloatArray:
+        """(sample,) of each one's highest counts, as many as training samples have above zero.
+
+        A deeper sample detects more rare genes, which would drag down the quartile of its own
+        non-zero counts.
+        """
+        usual = int(usually_detected + 1e-6)  # A sum of shares can fall a hair short.
+        rank, rest = divmod(usual - 1, 4)
+        quartile = self._highest[:, rank : rank + 2] @ np.array([1 - rest / 4, rest / 4])
+        # In a sample too shallow to reach that rank, the genes detected follow its depth.
+        return np.maximum(quartile, np.minimum(4 * self.detected / usual, 1))
+
+
 def _upper_quartile(counts: IntArray, reference: FloatArray) -> float:
-    return float(np.quantile(counts[counts > 0], 0.75))
+    # Fits saved in format 1 have a reference of zeros, and went by each sample's own genes.
+    usual = reference.sum() or np.count_nonzero(counts)
+    return RankedCounts(counts[None]).upper_quartiles(usual).item()
 
 
 def _total(counts: IntArray, reference: FloatArray) -> float:
@@ -68,7 +90,11 @@ _RULES: dict[str, Callable[[IntArray, FloatArray], float]] = {
     "tmm": _trimmed_mean,
     "total": _total,
 }
-_REFERENCES = {"median_ratio": _geometric_means, "tmm": _most_typical_sample}
+_REFERENCES = {
+    "upper_quartile": lambda counts: (counts > 0).mean(axis=0),
+    "median_ratio": _geometric_means,
+    "tmm": _most_typical_sample,
+}
 NORMALIZATIONS = (*_RULES, "none")
 
 
@@ -79,7 +105,7 @@ class DepthRule:
     Attributes
     ----------
     method : one of `NORMALIZATIONS`, other than "none".
-    reference : (gene,) the profile that ratios are taken against; zeros if the rule has none.
+    reference : (gene,) the profile that ratios are taken against, or how often each is detected.
     unit : the divisor that gives the training depths a geometric mean of 1.
     """
 

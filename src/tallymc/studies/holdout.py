@@ -11,6 +11,7 @@ import pandas as pd
 from tallymc.arrays import IntArray
 from tallymc.errors import InputError, name_some
 from tallymc.mp.data import TrainingData
+from tallymc.mp.depth import RankedCounts
 from tallymc.obc.decision import ClassPrior
 from tallymc.obc.tables import Schema, as_frame, by_sample, samples_in_rows
 from tallymc.studies.problems import Seed
@@ -74,7 +75,7 @@ class _Holdout:
     data: TrainingData
     table: pd.DataFrame | None
     random_genes: int | None
-    estimated_depth: bool
+    ranked: RankedCounts | None  # None where the depths are given, or the classifiers find them
 
     @property
     def shares(self) -> pd.Series:
@@ -89,7 +90,7 @@ class _Holdout:
         sampling = vars(self.sampling) | {"shares": shares}
         # A table implies its depths, which are worked out only if some classifier wants them.
         depth = data.depth if self.table is None else None
-        return cells, sampling, depth, self.random_genes, self.estimated_depth
+        return cells, sampling, depth, self.random_genes
 
     def __sizeof__(self) -> int:
         """Dask sends an argument to its workers once, not with each task, if it looks large."""
@@ -99,10 +100,12 @@ class _Holdout:
         genes = draw_genes(len(self.data.genes), self.random_genes, rng)
         rows, others = self.sampling.divide(n_train, rng)
         drawn = self.data if self.random_genes is None else self.data.with_genes(genes)
-        train, test = self.data.with_samples(rows), drawn.with_samples(others)
-        # An upper quartile needs no other sample. Only its unit is learnt, in training.
-        unit = np.exp(np.log(train.depth).mean()) if self.estimated_depth else 1.0
-        train, test = (replace(part, depth=part.depth / unit) for part in (train, test))
+        depth = self.data.depth
+        if self.ranked is not None:
+            depth = self.ranked.upper_quartiles(self.ranked.detected[rows].mean())
+            depth /= np.exp(np.log(depth[rows]).mean())
+        train = replace(self.data, depth=depth).with_samples(rows)
+        test = replace(drawn, depth=depth).with_samples(others)
         told = self.sampling.told(rows)
         if self.table is None:
             return GeneSplit(train, test, *told)
@@ -177,7 +180,9 @@ def holdout_study(
     check_classifiers(classifiers)
     if random_genes is not None or any(map(takes_upper_quartiles, classifiers.values())):
         data = Schema.learn(frame, labels, "upper_quartile", depth_column, None)[1]
+        ranked = RankedCounts(data.counts) if depth_column is None else None
     else:
+        ranked = None
         # The cells are left for the classifiers to judge, since some may not be counts.
         data = Schema.learn(pd.DataFrame(0, frame.index, [0]), labels, "none", None, None)[1]
     data, table = (data, frame) if random_genes is None else (_eligible(data, mean_count), None)
@@ -189,7 +194,7 @@ def holdout_study(
     for condition in conditions:
         sampling.class_sizes(**condition)
     return run_study(
-        _Holdout(sampling, data, table, random_genes, estimated_depth=depth_column is None),
+        _Holdout(sampling, data, table, random_genes, ranked),
         conditions,
         classifiers,
         repeats,

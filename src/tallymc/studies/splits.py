@@ -77,7 +77,7 @@ class Split(ABC):
 
 
 def takes_upper_quartiles(classifier: Any) -> bool:
-    """Whether it is one of ours, whose depths a study can work out once for all its splits."""
+    """Whether it is one of ours, whose depths a study works out from counts ranked once."""
     return (
         isinstance(classifier, CountClassifier)
         and type(classifier).__module__.startswith("tallymc.")

@@ -1,10 +1,15 @@
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from scipy import stats
 
+import tallymc as tm
 from tallymc.mp.dense.gibbs import gibbs
 from tallymc.mp.dense.metropolis import metropolis
-from tallymc.mp.dense.state import Layout, State, advance, dispersed_start
+from tallymc.mp.dense.sampling import conjugate_target
+from tallymc.mp.dense.state import Layout, Moves, State, advance, dispersed_start
+from tallymc.mp.dense.structure import blocks_of
+from tallymc.obc.trace import data_of
 from tests.counts import largest_z, paper, simulate
 
 KAPPA, NU, SCALE = 6.5, 0.8, np.array([[2.0, 0.9], [0.9, 1.5]])
@@ -51,6 +56,62 @@ def test_sampler_recovers_the_prior(sampler, eta):
 
 def test_prior_recovery_catches_half_a_degree_of_freedom():
     assert prior_recovery(gibbs, 0.0, assumed_kappa=KAPPA + 0.5) < 1e-5
+
+
+def student_mean_recovery(sampler, assumed_dof=3.0, problems=3000, samples=2):
+    rng = np.random.default_rng(2)
+    layout, prior = Layout(np.repeat(np.arange(problems), samples), problems), stats.t(3, 0.5, NU)
+    mu, cov = prior.rvs((problems, 2), rng), stats.invwishart(KAPPA, SCALE).rvs(problems, rng)
+    residual = np.linalg.cholesky(cov) @ rng.normal(size=(problems, 2, samples))
+    state = State(mu[..., None] + residual, mu, cov, np.zeros((0, 2)))
+    for _ in range(25):
+        counts = rng.poisson(np.exp(np.minimum(layout.unpad(state.log_rate), 30)))
+        scale = np.broadcast_to(SCALE, cov.shape)
+        target = layout.target(counts, 0, 0.5, NU**2, KAPPA, scale, mean_dof=assumed_dof)
+        advance(sampler, rng, target, state, 1, 2)
+    return stats.kstest(abs(state.mu.ravel() - 0.5), lambda x: 2 * prior.cdf(x + 0.5) - 1).pvalue
+
+
+@pytest.mark.parametrize("sampler", [gibbs, metropolis], ids=["gibbs", "metropolis"])
+def test_a_student_t_mean_is_recovered_and_lighter_tails_are_caught(sampler):
+    assert student_mean_recovery(sampler) > 0.001
+    assert student_mean_recovery(sampler, assumed_dof=8.0) < 1e-5
+
+
+@pytest.mark.parametrize("with_mu", [True, False])
+def test_covariate_effects_follow_their_exact_normal_posterior(with_mu):
+    """Huge counts fix the log rates, and a tight prior the covariance: a linear model is left."""
+    rng, label = np.random.default_rng(0), np.repeat([0, 1], [5, 7])
+    batch = np.c_[(label + (rng.random(12) < 0.3)) % 2, rng.normal(size=12)]
+    logs = 20 + rng.normal(size=(12, 2))
+    target = Layout(label, 2).target(
+        np.exp(logs).round(), 20.0, 0.3, 0.5, 1e9, 1e9 * SCALE[None], batch, np.inf, -0.2, 0.7
+    )
+    state = dispersed_start(target, rng)
+    draws, _ = advance(gibbs, rng, target, state, 20_000, 1, Moves(mu=with_mu))
+    design, prior_mean = np.c_[np.eye(2)[label], batch], np.repeat([0.3, -0.2], 4)
+    prior_precision = np.repeat([1 / 0.5, 1 / 0.7], 4)
+    if not with_mu:
+        prior_mean[:4], prior_precision[:4] = state.mu.ravel(), 1e12
+    cov = np.linalg.inv(np.kron(design.T @ design, np.linalg.inv(SCALE)) + np.diag(prior_precision))
+    slope = (design.T @ (logs - 20) @ np.linalg.inv(SCALE)).ravel() + prior_precision * prior_mean
+    effects = draws.effect[100:].reshape(-1, 4)
+    error = array_stats.mcse(effects.T[:, None])
+    assert (abs(effects.mean(axis=0) - (cov @ slope)[4:]) < 4 * error).all()
+    np.testing.assert_allclose(np.cov(effects.T), cov[4:, 4:], atol=0.01)
+
+
+def test_a_prior_of_numbers_gives_the_kernels_what_its_pymc_model_would():
+    counts, labels = simulate()
+    prior = tm.MPPrior(eta={"a": 1, "b": [2, 3, 4]}, nu_squared=3, kappa=7.5, rho=0.2)
+    table = counts.assign(age=np.arange(24.0), depth=np.linspace(1, 2, 24))
+    fit = paper(prior=prior, covariate_columns=["age"], depth_column="depth").fit(table, labels)
+    (block,) = blocks_of(fit.model_)
+    assert all(block.moves)
+    for direct, read in zip(
+        conjugate_target(data_of(fit.trace_), prior), block.target(), strict=True
+    ):
+        np.testing.assert_allclose(direct, read)
 
 
 @pytest.mark.parametrize("count", [0, 1, 10**7])

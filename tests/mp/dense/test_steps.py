@@ -36,7 +36,15 @@ def own_model(change=lambda mu, cov: None, mean=lambda: pm.Normal("mu", 0, 5, sh
         ({"mean": lambda: pm.Laplace("mu", 0, 3, shape=(2, 2))}, {"cov"}),
         ({"mean": lambda: 2 * pm.Normal("mu", shape=(2, 2))}, {"cov"}),
     ],
-    ids=["plain", "deterministic", "potential", "second likelihood", "student", "laplace", "scaled"],
+    ids=[
+        "plain",
+        "deterministic",
+        "potential",
+        "second likelihood",
+        "student",
+        "laplace",
+        "scaled",
+    ],
 )
 def test_the_step_takes_only_the_variables_that_it_fits(options, expected):
     model = own_model(**options)
@@ -69,6 +77,21 @@ def test_pm_sample_on_a_users_model_gives_the_estimators_fit(step):
         adopted.from_trace(idata, model, COUNTS[::-1], LABELS, normalization="none")
     with pytest.raises(tm.InputError, match="depths are not those"):
         adopted.from_trace(idata, model, COUNTS.assign(d=2.0), LABELS, depth_column="d")
+
+
+def test_pm_sample_takes_a_student_t_mean_and_effects_as_the_estimator_does():
+    def heavy_tailed(data):
+        mu = pm.StudentT("mu", nu=3, mu=2, sigma=0.2, dims=("label", "gene"))
+        return mu, tm.InverseWishart("cov", 10, 7 * np.eye(2), dims=("label", "gene", "gene_other"))
+
+    table = COUNTS.assign(age=np.arange(len(COUNTS), dtype=float))
+    fitted = paper(prior=heavy_tailed, covariate_columns=["age"]).fit(table, LABELS)
+    idata = pm.sample(1000, model=fitted.model_, **QUICK)
+    assert "diverging" not in idata["sample_stats"]
+    names = "mu", "cov", "effect"
+    assert largest_z(idata["posterior"], fitted.trace_["posterior"], names) < 4
+    normal = paper(covariate_columns=["age"]).fit(table, LABELS)
+    assert largest_z(idata["posterior"], normal.trace_["posterior"], names) > 4
 
 
 @pytest.mark.slow
