@@ -1,4 +1,4 @@
-"""CPU time and peak memory of the readers, each in a process of its own."""
+"""CPU time and peak memory of the readers, each in a process of its own, beside a bare parser."""
 
 import os
 import subprocess
@@ -9,28 +9,30 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from Bio import AlignIO
 
 import tallymc as tm
 
 MEASURE = """
-import resource, sys, time, tallymc
+import sys, time, tallymc
 read = getattr(tallymc, sys.argv[1])
 start = time.process_time()
 read(sys.argv[2])
-print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+seconds = time.process_time() - start
+# getrusage would report the parent's peak, which a child inherits.
+print(seconds, int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024)
 """
 
 
-def seconds(work):
+def seconds(read, path, **options):
     start = time.process_time()
-    work()
+    read(path, **options)
     return time.process_time() - start
 
 
 def against_pandas(path):
     pairs = [
-        (seconds(lambda: tm.read_counts(path)), seconds(lambda: pd.read_csv(path, index_col=0)))
-        for _ in range(5)
+        (seconds(tm.read_counts, path), seconds(pd.read_csv, path, index_col=0)) for _ in range(5)
     ]
     ours, bare = np.median(pairs, axis=0)
     print(f"tcga_lung: {ours:.2f} s, pandas.read_csv {bare:.2f} s, ratio {ours / bare:.2f}")
@@ -43,11 +45,11 @@ def write_fasta(path, rows, columns, rng):
             file.write(b">r%d\n%s\n" % (row, letters.tobytes()))
 
 
-def write_table(path, rows, columns, rng, most=4):
+def write_table(path, rows, columns, rng):
     with path.open("w") as file:
         print("id", *(f"c{column}" for column in range(columns)), sep=",", file=file)
         for row in range(rows):
-            cells = ",".join(map(str, rng.integers(most, size=columns).tolist()))
+            cells = ",".join(map(str, rng.integers(4, size=columns).tolist()))
             print(f"r{row},{cells}", file=file)
 
 
@@ -58,21 +60,35 @@ def write_folder(path, genes, samples, rng):
         (path / f"s{sample}.txt").write_text("".join(lines))
 
 
+def bare_fasta(path):
+    return AlignIO.read(path, "fasta")
+
+
+def bare_table(path):
+    return pd.read_csv(path, index_col=0, dtype="category")
+
+
+def bare_folder(path):
+    files = (pd.read_csv(file, sep="\t", header=None, index_col=0) for file in path.iterdir())
+    return pd.concat(files, axis=1)
+
+
 CASES = [
-    ("FASTA", "read_alignment", write_fasta, [(500, 30_000), (500, 300_000), (100_000, 1000)]),
-    ("category table", "read_categories", write_table, [(2000, 1000), (20_000, 1000)]),
-    ("HTSeq folder", "read_counts", write_folder, [(60_000, 10), (60_000, 100)]),
+    ("read_alignment", write_fasta, bare_fasta, [(500, 30_000), (500, 300_000), (100_000, 1000)]),
+    ("read_categories", write_table, bare_table, [(2000, 1000), (20_000, 1000)]),
+    ("read_counts", write_folder, bare_folder, [(60_000, 10), (60_000, 100)]),
 ]
 
 if __name__ == "__main__":
-    for name, reader, write, shapes in CASES:
-        for shape in shapes:
+    for reader, write, bare, shapes in CASES:
+        for rows, columns in shapes:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "data")
-                write(path, *shape, np.random.default_rng(0))
+                write(path, rows, columns, np.random.default_rng(0))
                 measured = subprocess.check_output([sys.executable, "-c", MEASURE, reader, path])
+                baseline = seconds(bare, path)
             cpu, peak = map(float, measured.split())
-            print(f"{name}, {shape[0]:,} x {shape[1]:,}: {cpu:.1f} s, {peak:,.0f} MB")
-    # Last, since a child process inherits its parent's peak memory.
+            case = f"{reader}, {rows:,} x {columns:,}"
+            print(f"{case}: {cpu:.2f} s, {peak:,.0f} MB; bare parser {baseline:.2f} s")
     if "TALLYMC_DATA" in os.environ:
         against_pandas(Path(os.environ["TALLYMC_DATA"], "counts", "tcga_lung", "counts.csv.gz"))
