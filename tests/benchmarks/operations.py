@@ -1,13 +1,15 @@
 """Every public operation of both models, at a usual size and at ten times the samples or rows.
 
-Usage: python -m tests.benchmarks.operations [--seed N] [--only TEXT]
+Usage: python -m tests.benchmarks.operations [--seed N] [--only PATTERN]
 
-Prints a Markdown table of CPU seconds. "First" is an operation's first use in a process that began
-with empty compile caches, so it includes what the operations above it had not yet compiled.
+Prints a Markdown table of seconds waited. "First" is an operation's first use in a process that
+began with empty compile caches, so it includes what the operations above it had not yet compiled.
 Commands run in new processes, and have empty caches of their own. Memory needs Linux.
 """
 
 import argparse
+import ctypes
+import gc
 import os
 import re
 import subprocess
@@ -15,19 +17,26 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import tallymc as tm
 
-QUIET = {"chains": 2, "cores": 1, "quiet": True, "compute_convergence_checks": False}
 # A command reports on itself, since the peak memory that its parent is told includes the parent's.
 COMMAND = """
 import time, tallymc.cli
 assert not tallymc.cli.main()
 print("\\0", time.process_time(), "\\n", open("/proc/self/status").read())
 """
+
+
+class Cost(NamedTuple):
+    wait: float
+    cpu: float
+    megabytes: float
 
 
 def empty_caches(folder):
@@ -44,114 +53,128 @@ def drawn(axes):
     plt.close(axes.figure)
 
 
-def pm_sample(model):
+def pm_sample(fit, **more):
     import pymc as pm
 
-    return pm.sample(500, model=model, **QUIET)
+    quiet = {"quiet": True, "compute_convergence_checks": False}
+    return pm.sample(500, model=fit.model_, chains=2, cores=1, **quiet, **more)
 
 
-def student_mean(data):
-    import pymc as pm
+def prior_with_mean(family, **parameters):
+    def prior(data):
+        import pymc as pm
 
-    size, dims = len(data.genes), ("label", "gene", "gene_other")
-    mu = pm.StudentT("mu", nu=4, sigma=3, dims=dims[:2])
-    return mu, tm.InverseWishart("cov", size + 6, 5 * np.eye(size), dims=dims)
+        size, dims = len(data.genes), ("label", "gene", "gene_other")
+        mu = getattr(pm, family)("mu", **parameters, dims=dims[:2])
+        return mu, tm.InverseWishart("cov", size + 6, 5 * np.eye(size), dims=dims)
+
+    return prior
 
 
 def fresh(fit):
     """The fit without what it has cached, as after loading."""
-    tree = fit.trace_.copy()
-    derived = [
-        name for name in ("posterior_predictive", "log_likelihood", "log_prior") if name in tree
-    ]
-    return type(fit).from_idata(tree.drop_nodes(derived))
+    if isinstance(fit, tm.BiClustering):
+        return type(fit).from_idata(fit.idata_)
+    derived = {"posterior_predictive", "log_likelihood", "log_prior"} & set(fit.trace_)
+    return type(fit).from_idata(fit.trace_.copy().drop_nodes(derived))
+
+
+def keeping(fit, folder, name):
+    """The operations that both models have for keeping a fit."""
+    saved, report = folder / f"{name}.nc", folder / f"{name}.html"
+    yield f"write_report: {name}", partial(tm.write_report, path=report, overwrite=True), fit
+    yield f"save: {name}", lambda fit: fit.save(saved, overwrite=True), fit
+    on_disk = cache(lambda: fit().save(saved, overwrite=True))
+    yield f"load: {name}", lambda _: tm.load(saved), on_disk
 
 
 def classifier_operations(rng, scale, folder):
-    """Names and functions. A function's result is sent back, for later operations to use."""
+    """Names, work, and functions that make the work's arguments outside the timing."""
     per_class, genes = scale * int(rng.integers(18, 23)), int(rng.integers(16_000, 20_000))
     counts, labels = tm.studies.simulate_transcriptome(2 * per_class, genes, random_state=rng)
     train, new = counts[: 2 * per_class], counts[2 * per_class :]
+    batched = train.assign(batch=rng.choice(["early", "late"], len(train)))
     panel = counts.attrs["informative"][:4]
     files = [folder / name for name in ("counts.csv", "labels.csv", "new.csv")]
     for table, path in zip((train.T, labels[train.index], new.T), files, strict=True):
         table.to_csv(path)
 
-    def fit(*settings, **more):
-        return lambda: tm.OptimalBayesianClassifier(*settings, **more).fit(train, labels)
+    def fit(*settings, table=train, **more):
+        return lambda: tm.OptimalBayesianClassifier(*settings, **more).fit(table, labels)
 
+    default, paper, calibrated = map(cache, (fit(), fit(panel, "paper"), fit(panel, "calibrated")))
+    short = {"draws": 500, "chains": 2}
     yield "read_counts", lambda: tm.read_counts(files[0])
     yield "read_labels", lambda: tm.read_labels(files[1])
-    default = yield "fit: default", fit()
-    paper = yield "fit: paper, 4 named genes", fit(panel, "paper")
+    yield "fit: default", fit()
+    yield "fit: paper, 4 named genes", fit(panel, "paper")
     yield "fit: paper, 10 chosen genes", fit(10, "paper")
-    calibrated = yield "fit: calibrated", fit(panel, "calibrated")
+    yield "fit: calibrated", fit(panel, "calibrated")
+    yield "fit: with a batch", fit(panel, "paper", covariate_columns=["batch"], table=batched)
     yield "fit: Metropolis", fit(panel, "paper", sampler="metropolis")
-    yield "fit: NUTS, 2 x 250 draws", fit(panel, "paper", sampler="nuts", draws=250, chains=2)
-    yield "fit: Student-t mean, 2 x 500", fit(panel, student_mean, draws=500, chains=2)
+    yield "fit: Student-t mean", fit(panel, prior_with_mean("StudentT", nu=4, sigma=3))
+    yield "fit: Laplace mean, 2 x 500", fit(panel, prior_with_mean("Laplace", mu=0, b=3), **short)
+    yield "fit: NUTS, 2 x 500", fit(panel, "paper", sampler="nuts", **short)
+    yield "pm.sample, 2 x 500: default", partial(pm_sample, var_names=["mu", "sigma"]), default
+    yield "pm.sample, 2 x 500: paper", pm_sample, paper
     for name, clf in ("default", default), ("paper", paper):
-        saved, report = folder / f"{name}.nc", folder / f"{name}.html"
-        if name == "paper" or scale == 1:  # pm.sample keeps every latent log rate.
-            yield f"pm.sample, 2 x 500: {name}", lambda clf=clf: pm_sample(clf.model_)
-        for operation, work in {
-            "predict_proba": lambda clf: clf.predict_proba(new),
-            "fits_no_class": lambda clf: clf.fits_no_class(new),
-            "error_estimate": lambda clf: clf.error_estimate(),
-            "gene_effects": lambda clf: clf.gene_effects(),
-            "check_fit": lambda clf: clf.check_fit(),
-            "idata_ for ArviZ": lambda clf: clf.idata_,
-            "plot_decision_boundary": lambda clf: drawn(tm.plots.plot_decision_boundary(clf)),
-            "write_report": lambda clf, path=report: tm.write_report(clf, path, overwrite=True),
-            "save": lambda clf, path=saved: clf.save(path, overwrite=True),
-            "load": lambda clf, path=saved: tm.load(path),
-        }.items():
-            yield f"{operation}: {name}", lambda clf=clf, work=work: work(fresh(clf))
-    error, checks = paper.error_estimate(), paper.check_fit()
-    yield "plot_error_posterior", lambda: drawn(tm.plots.plot_error_posterior(error))
-    yield "plot_checks", lambda: drawn(tm.plots.plot_checks(checks))
-    yield "compare by LOO", lambda: tm.compare({"a": fresh(paper), "b": fresh(calibrated)})
-    yield "compare by labels", lambda: tm.compare({"a": paper, "b": calibrated}, score="labels")
-    peers = tm.studies.strong_peers()
+        yield f"predict_proba: {name}", lambda clf: clf.predict_proba(new), clf
+        yield f"fits_no_class: {name}", lambda clf: clf.fits_no_class(new), clf
+        for method in "error_estimate", "gene_effects", "check_fit":
+            yield f"{method}: {name}", getattr(tm.OptimalBayesianClassifier, method), clf
+        yield f"idata_: {name}", lambda clf: clf.idata_, clf
+        yield f"plot_decision_boundary: {name}", plot("plot_decision_boundary"), clf
+        yield from keeping(clf, folder, name)
     yield (
-        "holdout_study, 10 repeats",
-        lambda: tm.studies.holdout_study(counts, labels, peers, len(train), 10),
+        "plot_error_posterior",
+        plot("plot_error_posterior"),
+        cache(lambda: paper().error_estimate()),
     )
+    yield "plot_checks", plot("plot_checks"), cache(lambda: paper().check_fit())
+    yield "compare by LOO", compare, paper, calibrated
+    yield "compare by labels", partial(compare, score="labels"), paper, calibrated
+    study = partial(tm.studies.holdout_study, counts, labels, tm.studies.strong_peers())
+    yield "holdout_study, 10 repeats", partial(study, len(train), 10)
     yield "tallymc fit", ["fit", *files[:2], "--out", folder / "fit"]
-    yield "tallymc predict", ["predict", folder / "fit", files[2], "--out", folder / "calls.csv"]
+    saved = folder / "for_predict.nc"
+    command = ["predict", saved, files[2], "--out", folder / "calls.csv"]
+    yield "tallymc predict", command, cache(lambda: default().save(saved, overwrite=True))
 
 
 def biclustering_operations(rng, scale, folder):
     rows, sites = scale * int(rng.integers(270, 330)), int(rng.integers(360, 440))
     table = tm.planted_clusters(rows, sites, 8, variation=0.02, random_state=rng).table
-    fasta, saved = folder / "alignment.fasta", folder / "clusters.nc"
+    fasta, categories = folder / "alignment.fasta", folder / "categories.csv"
     fasta.write_text("".join(f">{name}\n{''.join(row)}\n" for name, *row in table.itertuples()))
-    table.to_csv(folder / "categories.csv")
+    table.to_csv(categories)
 
+    def fit(*settings, **more):
+        return lambda: tm.BiClustering(*settings, **more).fit(table)
+
+    kpax3 = "absent", 1, "per_cluster"
+    default, other = cache(fit()), cache(fit(*kpax3))
     yield "read_alignment", lambda: tm.read_alignment(fasta)
-    yield "read_categories", lambda: tm.read_categories(folder / "categories.csv")
-    yield "BiClustering: best partition", lambda: tm.BiClustering(draws=0).fit(table)
-    fit = yield "BiClustering: default", lambda: tm.BiClustering().fit(table)
-    other = yield (
-        "BiClustering: Kpax3's model",
-        lambda: tm.BiClustering("absent", 1, "per_cluster").fit(table),
-    )
-    yield "pm.sample, 2 x 500: bi-clustering", lambda: pm_sample(fit.model_)
-    summaries = "coclustering", "column_status", "characteristic_values", "row_table", "site_table"
-    plots = "plot_clustered_table", "plot_coclustering", "plot_site_status", "plot_cluster_count"
-    for operation, work in {
-        **{name: lambda bc, name=name: getattr(bc, name)() for name in summaries},
-        **{name: lambda bc, name=name: drawn(getattr(tm.plots, name)(bc)) for name in plots},
-        "predict_proba": lambda bc: bc.predict_proba(table),
-        "compare": lambda bc: tm.compare({"a": bc, "b": other}),
-        "write_report": lambda bc: tm.write_report(bc, folder / "clusters.html", overwrite=True),
-        "save": lambda bc: bc.save(saved, overwrite=True),
-        "load": lambda bc: tm.load(saved),
-    }.items():
-        yield (
-            f"{operation}: bi-clustering",
-            lambda work=work: work(tm.BiClustering.from_idata(fit.idata_)),
-        )
+    yield "read_categories", lambda: tm.read_categories(categories)
+    yield "BiClustering: best partition", fit(draws=0)
+    yield "BiClustering: default", fit()
+    yield "BiClustering: Kpax3's model", fit(*kpax3)
+    yield "pm.sample, 2 x 500: bi-clustering", pm_sample, default
+    for name in "coclustering", "column_status", "characteristic_values", "row_table", "site_table":
+        yield name, getattr(tm.BiClustering, name), default
+    for name in "clustered_table", "coclustering", "site_status", "cluster_count":
+        yield f"plot_{name}", plot(f"plot_{name}"), default
+    yield "predict_proba: bi-clustering", lambda fit: fit.predict_proba(table), default
+    yield "compare: bi-clustering", compare, default, other
+    yield from keeping(default, folder, "bi-clustering")
     yield "tallymc bicluster", ["bicluster", fasta, "--out", folder / "clusters"]
+
+
+def plot(name):
+    return lambda subject: drawn(getattr(tm.plots, name)(subject))
+
+
+def compare(first, second, **options):
+    return tm.compare({"first": first, "second": second}, **options)
 
 
 def megabytes(field, status=None):
@@ -159,33 +182,32 @@ def megabytes(field, status=None):
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
 
 
-def measure(work, caches):
-    """CPU seconds, megabytes (a command's peak, or a call's rise), and the result."""
-    if not callable(work):
+def measure(work, makers, caches):
+    """Memory is a command's peak, or how far a call raises that of this process."""
+    arguments = [make() for make in makers]
+    arguments = [fresh(made) if hasattr(made, "save") else made for made in arguments]
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Or freed memory would hide what the call needs.
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before, wall, cpu = megabytes("VmRSS"), time.perf_counter(), time.process_time()
+    if callable(work):
+        work(*arguments)
+        cpu, memory = time.process_time() - cpu, megabytes("VmHWM") - before
+    else:
         command = [sys.executable, "-c", COMMAND, *map(str, work), "--overwrite"]
         done = subprocess.run(command, env=os.environ | caches, capture_output=True, check=True)
         seconds, status = done.stdout.decode().rpartition("\0")[2].split("\n", 1)
-        return float(seconds), megabytes("VmHWM", status), None
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before, start = megabytes("VmRSS"), time.process_time()
-    result = work()
-    return time.process_time() - start, megabytes("VmHWM") - before, result
+        cpu, memory = float(seconds), megabytes("VmHWM", status)
+    return Cost(time.perf_counter() - wall, cpu, memory)
 
 
 def run(operations, repeats, only, caches):
-    figures, result = {}, None
-    while True:
-        try:
-            name, work = operations.send(result)
-        except StopIteration:
-            return figures
-        # Later operations need the fits, so those run even when they are not asked for.
-        if only in name or name.startswith(
-            ("fit: d", "fit: paper, 4", "fit: c", "BiC", "tallymc fit")
-        ):
-            runs = [measure(work, caches) for _ in range(repeats)]
-            figures[name], result = [run[:2] for run in runs], runs[-1][2]
+    figures = {}
+    for name, work, *makers in operations:
+        if re.search(only, name):
+            figures[name] = [measure(work, makers, caches) for _ in range(repeats)]
             print(name, np.round(figures[name], 2).tolist(), file=sys.stderr)
+    return figures
 
 
 def main():
@@ -197,25 +219,21 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ.update(empty_caches(folder / "library"), MPLBACKEND="Agg")
-        caches = empty_caches(folder / "commands")
+        settings = options.only, empty_caches(folder / "commands")
         print(f"Seed {options.seed}\n")
-        print(
-            "| Operation | First | Warm | MB | Warm, 10 x | MB, 10 x |\n|---|--:|--:|--:|--:|--:|"
-        )
+        print("| Operation | First | Warm | CPU | MB | Warm, 10 x | CPU | MB |\n|---|" + "--:|" * 7)
         for operations in classifier_operations, biclustering_operations:
             usual, large = (
                 run(
-                    operations(np.random.default_rng(options.seed), scale, folder),
-                    repeats,
-                    options.only,
-                    caches,
+                    operations(np.random.default_rng(options.seed), scale, folder), times, *settings
                 )
-                for scale, repeats in ((1, 2), (10, 1))
+                for scale, times in ((1, 2), (10, 1))
             )
-            for name, ((first, _), (warm, memory)) in usual.items():
-                ((slow, more),) = large.get(name, [(np.nan, np.nan)])
-                cells = f"{first:.2f} | {warm:.2f} | {memory:.0f} | {slow:.2f} | {more:.0f}"
-                print(f"| {name} | {cells.replace('nan', '-')} |", flush=True)
+            for name, (first, warm) in usual.items():
+                cells = (
+                    f"{c.wait:.2f} | {c.cpu:.2f} | {c.megabytes:.0f}" for c in (warm, *large[name])
+                )
+                print(f"| {name} | {first.wait:.2f} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

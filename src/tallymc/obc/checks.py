@@ -11,6 +11,7 @@ from tallymc.errors import InputError, name_some
 from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import affordable_draws, data_of, spread_draws
 from tallymc.sampling import by_draw
+from tallymc.threads import one_blas_thread
 
 # Takes one class's (sample, gene) counts over depth; returns a number for each gene, or just one.
 type Statistic = Callable[[FloatArray], FloatArray | float]
@@ -38,6 +39,7 @@ STATISTICS: dict[str, Callable[[FloatArray], FloatArray]] = {
 }
 
 
+@one_blas_thread()
 def replicate(idata: xr.DataTree, predictive: Predictive, rng: np.random.Generator) -> xr.Dataset:
     """The `posterior_predictive` group: the training set simulated anew under each draw.
 

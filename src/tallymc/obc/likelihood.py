@@ -7,8 +7,10 @@ from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import affordable_draws, data_of, n_draws_of, spread_draws
 from tallymc.progress import progress
 from tallymc.sampling import by_draw
+from tallymc.threads import one_blas_thread
 
 
+@one_blas_thread()
 def log_likelihood(idata: xr.DataTree, predictive: Predictive) -> xr.Dataset:
     """log p(sample's counts | its class, a draw), with the sample's log rates integrated out.
 

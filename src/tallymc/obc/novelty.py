@@ -11,6 +11,7 @@ from tallymc.obc.folds import assign_folds, held_out, on_genes
 from tallymc.obc.trace import data_of, groups_of, settings_of
 from tallymc.obc.training import genes_chosen
 from tallymc.obc.training.factor import quick_fit
+from tallymc.threads import one_blas_thread
 
 _FALSE_ALARMS = 0.001
 _FOLDS = 5
@@ -28,6 +29,7 @@ class Novelty:
     falls as depth rises, but this model's deviance does not.
     """
 
+    @one_blas_thread()
     def __init__(self, idata: xr.DataTree) -> None:
         table, settings = data_of(idata, all_genes=True), settings_of(idata)
 

@@ -20,6 +20,7 @@ from tallymc.obc.folds import ALWAYS_TRAINING, assign_folds, held_out, on_genes
 from tallymc.obc.predictive import predictive_of
 from tallymc.obc.settings import Settings, UnsavedPrior
 from tallymc.progress import progress
+from tallymc.threads import one_blas_thread
 
 _LABEL_FOLDS, _FOLD_DRAWS = 10, 500
 # As in scikit-learn's log loss, a certain and wrong call costs much, but not everything.
@@ -55,6 +56,7 @@ def _left_out_density(table: TrainingData, row: int, settings: Settings) -> floa
     return float(log_density[0, table.label_index[row]])
 
 
+@one_blas_thread()
 def leave_one_out(fit: OptimalBayesianClassifier) -> ELPDData:
     """ArviZ's LOO of log p(counts | class), fitted again wherever Pareto k is too high."""
     with warnings.catch_warnings():

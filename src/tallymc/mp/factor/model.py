@@ -15,6 +15,7 @@ from tallymc.mp.factor.kernel import advance
 from tallymc.mp.factor.learning import Learnt
 from tallymc.mp.factor.prior import BASELINE_SD
 from tallymc.mp.factor.state import State, Target
+from tallymc.threads import one_blas_thread
 
 
 def build_factor_model(learnt: Learnt) -> pm.Model:
@@ -99,6 +100,7 @@ class FactorGibbs(BlockedStep):
         super().setup_chain(rng, tune, draws)
         self.restart = tune > 0
 
+    @one_blas_thread()
     def step(self, point: Point) -> tuple[Point, list[dict[str, float]]]:
         state = State(
             point["log_rate"].copy(), coefficients_of(point), np.exp(point["variance_log__"])

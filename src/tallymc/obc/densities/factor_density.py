@@ -17,6 +17,7 @@ from tallymc.arrays import FloatArray
 from tallymc.mp.data import Samples
 from tallymc.mp.factor.prior import FactorPrior
 from tallymc.mp.factor.variational import Moments, Sites
+from tallymc.threads import one_blas_thread
 
 _ROUNDS = 4
 _CELLS_AT_ONCE = 20_000
@@ -93,6 +94,7 @@ class FactorDensity:
         correction = self._log_density(counts, mean) - log_integral(mean, self.variance)
         return np.concatenate(nearby) + correction
 
+    @one_blas_thread()
     def _for_each_class(
         self, samples: Samples, measure: Callable[[FloatArray, FloatArray], FloatArray]
     ) -> FloatArray:

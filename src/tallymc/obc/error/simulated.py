@@ -14,6 +14,7 @@ from tallymc.obc.error.rules import Rule
 from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import class_prior_of, data_of, n_draws_of
 from tallymc.progress import progress
+from tallymc.threads import one_blas_thread
 
 DRAWS = 400
 # Enough that the simulation's noise is small beside the posterior's spread, which shrinks with n.
@@ -21,6 +22,7 @@ _SIMULATED_PER_TRAINING_SAMPLE, _FEWEST_SIMULATED, _MOST_SIMULATED = 4, 100, 200
 _COUNTS_PER_BATCH = 200_000
 
 
+@one_blas_thread()
 def _simulated_means(
     idata: xr.DataTree,
     predictive: Predictive,

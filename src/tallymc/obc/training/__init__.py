@@ -18,6 +18,7 @@ from tallymc.obc.folds import assign_folds, held_out, on_genes
 from tallymc.obc.settings import Settings
 from tallymc.obc.trace import settings_of
 from tallymc.obc.training import dense, factor
+from tallymc.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -27,6 +28,7 @@ _FOLDS, _COSTLY_FOLDS, _MANY_SAMPLES = 10, 5, 60
 _FOLD_DRAWS = 250
 
 
+@one_blas_thread()
 def train(
     table: TrainingData, groups: IntArray | None, settings: Settings, rng: np.random.Generator
 ) -> tuple[pm.Model | None, xr.DataTree]:
@@ -78,6 +80,7 @@ def quick_log_density(
     return densities.log_density(on_genes(new, table, data))
 
 
+@one_blas_thread()
 def model_of(idata: xr.DataTree, prior: object) -> pm.Model:
     """The model behind a trace. `prior` is the estimator's, and supplies a function's code."""
     if settings_of(idata).has_default_prior:
