@@ -49,7 +49,8 @@ class Convergence:
             f"sample size is {self.ess:,.0f} of {self.draws:,} draws ({self.ess_of})"
         )
         if self.converged:
-            return f"The chains agree: {figures}."
+            lenient = self.largest_rhat > STRICT.rhat
+            return f"The chains agree: {figures}{', the worst of many genes' * lenient}."
         advice = f"The fit has not converged: {figures}."
         if self.rhat > self.largest_rhat or self.ess < self.smallest_ess:
             times = int(np.clip(np.ceil(1.5 * self.smallest_ess / max(self.ess, 1)), 2, 20))
@@ -108,7 +109,9 @@ def diagnose(
         if np.ptp(values) > 1e-12
     }
     if posterior.sizes["draw"] < _FEWEST_DRAWS or not varying:
-        return Convergence(np.inf, "too few draws to tell", 0.0, "likewise", total, divergences)
+        return Convergence(
+            np.inf, "too few draws to tell", 0.0, "likewise", total, divergences, *limits
+        )
     names, values = list(varying), np.array(list(varying.values()), dtype=float)
     if posterior.sizes["chain"] == 1:
         values = values[..., posterior.sizes["draw"] % 2 :].reshape(len(names), 2, -1)

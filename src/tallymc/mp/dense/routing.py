@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.tensor.random.basic import StudentTRV
 
 from tallymc.errors import InputError, name_some
@@ -36,5 +37,9 @@ def sample_model(
     plain = [rv.name for rv in block.movable[1:]] == names and not (unfit or model.deterministics)
     if sampler in KERNELS and plain and has_stated_depths(block, data) and block.shapes[0] > 1:
         return sample_target(block.target(), data, sampler, draws, chains, rng)
-    step = _STEPS[sampler](model=model) if sampler in _STEPS else None
-    return read_trace(model, data, sample_with_pymc(model, sampler, draws, chains, rng, step))
+    sampled = model
+    if sampler in KERNELS and block.moves.cov:
+        # Our step has no use for the transform, which takes many seconds to compile.
+        sampled = remove_value_transforms(model, [block.cov])
+    step = _STEPS[sampler](model=sampled) if sampler in _STEPS else None
+    return read_trace(model, data, sample_with_pymc(sampled, sampler, draws, chains, rng, step))

@@ -76,7 +76,9 @@ class _BlockUpdate:
             state.effect,
         )
         named = zip(self.names, values, strict=False)
-        return {name: value.reshape(point[name].shape) for name, value in named if name}, acceptance
+        # In any other order in memory, numba would compile each of PyMC's functions again.
+        changed = {name: np.array(value, order="C") for name, value in named if name}
+        return {name: changed[name].reshape(point[name].shape) for name in changed}, acceptance
 
 
 class _CompiledStep(BlockedStep):
