@@ -4,31 +4,71 @@ uv run python -m tests.benchmarks.bicluster_calibration
 """
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import tallymc as tm
-from tallymc.bicluster.model.partitions import match_clusters
+from tallymc.bicluster.model.partitions import DEFAULT_PRIOR, match_clusters, seating
 
-DESIGNS = {"4 markers at 0.85": (4, 0.85), "2 markers at 0.93": (2, 0.93)}
-REPEATS = 5
+RANGES = [0, 0.6, 0.8, 0.95, 1]
 
 
-def memberships(markers, fidelity, seed, **settings):
-    planted = tm.planted_clusters(300, 30, 3, markers=markers, fidelity=fidelity, random_state=seed)
-    fit = tm.BiClustering(draws=150, max_sweeps=300, random_state=seed, **settings).fit(
-        planted.table
+def markers(number, fidelity, rng):
+    planted = tm.planted_clusters(300, 30, 3, markers=number, fidelity=fidelity, random_state=rng)
+    return planted.table, planted.labels.to_numpy()
+
+
+def uniform_rates(labels, rng):
+    """Two-valued sites: 10 where each cluster has its own rate, and 15 where all share one."""
+    rates = rng.random((labels.max() + 1, 25))
+    rates[:, 10:] = rates[0, 10:]
+    return (rng.random((len(labels), 25)) < rates[labels]).astype(int), labels
+
+
+def equal_clusters(rng):
+    return uniform_rates(np.arange(100) % 3, rng)
+
+
+def clusters_from_the_prior(rng):
+    labels = [0]
+    while len(labels) < 100:
+        chance = seating(np.bincount(labels), **DEFAULT_PRIOR)
+        labels.append(rng.choice(len(chance), p=chance))
+    return uniform_rates(np.array(labels), rng)
+
+
+# Each design with its number of tables.
+DESIGNS = {
+    "4 markers at 0.85": (partial(markers, 4, 0.85), 30),
+    "2 markers at 0.93": (partial(markers, 2, 0.93), 30),
+    "uniform rates, 3 equal clusters": (equal_clusters, 60),
+    "uniform rates, clusters from the prior": (clusters_from_the_prior, 120),
+}
+
+
+def memberships(design, seed):
+    table, truth = design(np.random.default_rng(seed))
+    fit = tm.BiClustering(draws=150, max_sweeps=300, random_state=seed).fit(table)
+    right = match_clusters(fit.labels_, truth)[fit.labels_] == truth
+    return fit.row_table().assign(right=right, table=seed)
+
+
+def summary(rows):
+    """The gap's standard error treats each table as one unit, since its rows err together."""
+    gap = rows["right"] - rows["probability"]
+    error = np.sqrt(((gap - gap.mean()).groupby(rows["table"]).sum() ** 2).sum()) / len(rows)
+    return pd.Series(
+        {"stated": rows["probability"].mean(), "gap": gap.mean(), "error": error, "rows": len(rows)}
     )
-    right = match_clusters(fit.labels_, planted.labels.to_numpy())[fit.labels_] == planted.labels
-    return fit.row_table().assign(right=right)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", tm.ConvergenceWarning)
-    for name, design in DESIGNS.items():
-        rows = pd.concat([memberships(*design, seed) for seed in range(REPEATS)])
-        bins = rows.groupby(pd.cut(rows["probability"], [0, 0.6, 0.8, 0.95, 1]), observed=True)
-        table = bins[["probability", "right"]].mean().assign(rows=bins.size())
-        error = np.average(abs(table["probability"] - table["right"]), weights=table["rows"])
-        print(f"{name}: expected calibration error {error:.3f}\n{table.round(3)}", flush=True)
+    for name, (design, repeats) in DESIGNS.items():
+        rows = pd.concat([memberships(design, seed) for seed in range(repeats)], ignore_index=True)
+        ranges = pd.cut(rows["probability"], RANGES, include_lowest=True)
+        table = rows.groupby(ranges, observed=True).apply(summary)
+        mean_gap = np.average(table["gap"].abs(), weights=table["rows"])
+        print(f"{name}: mean gap over rows {mean_gap:.3f}\n{table.round(3)}", flush=True)

@@ -169,6 +169,7 @@ def test_two_rows_can_be_fitted():
         {"chains": 0},
         {"draws": 1.5},
         {"prior": "flat"},
+        {"discount": 0.9, "prior": lambda data: None},
     ],
 )
 def test_bad_settings_are_named(setting):

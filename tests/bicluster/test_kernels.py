@@ -20,6 +20,13 @@ MOVES = {
     "merge_split": {"rows": NO_ROWS, "n_pairs": 8, "n_blocks": 0},
     "both": {"n_blocks": 0},
     "blocks": {"rows": NO_ROWS, "n_pairs": 1, "n_blocks": 8},
+    "dozing_gibbs": {
+        "rows": np.tile(np.arange(6, dtype=np.int32), 5),
+        "companion": np.array([1, 2, 1, 5, 0, 4]),
+        "alertness": np.array([0.1, 0.3, 0.2, 1, 0.05, 0.5]),
+        "n_pairs": 0,
+        "n_blocks": 0,
+    },
 }
 RANGES = {"discount": (0.5, -0.25), "dirichlet_process": (0, 1), "at_most_three": (-1, 3)}
 MODELS = {"default": {}, "kpax3": exact.KPAX3}

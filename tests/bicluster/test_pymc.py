@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import tallymc as tm
+from tallymc.bicluster.posterior.trace import Posterior
 from tallymc.bicluster.with_pymc.step import PartitionStep
 from tests.bicluster import exact
 
@@ -212,3 +213,21 @@ def test_arviz_reads_the_fit_as_it_is(small_fit):
         az.plot_pair(idata, var_names=scalars),
     ):
         assert collection.viz["figure"].item().axes
+
+
+def like_a_dirichlet_process(data):
+    partition = tm.EwensPitman("partition", 0, 1, dims="row")
+    pm.Potential("more", np.log(8) * partition.max())
+    pm.Potential("link", pt.switch(pt.eq(partition[0], partition[1]), 0, -np.inf))
+    return partition
+
+
+@pytest.mark.filterwarnings("ignore::tallymc.ConvergenceWarning")
+def test_a_users_prior_seats_new_rows_even_after_saving(planted, tmp_path):
+    """The prior is a Dirichlet process of concentration 8, with two rows that must not part."""
+    table = planted.table.iloc[planted.labels.argsort()[::6]]
+    settings = {"draws": 10, "chains": 1, "max_sweeps": 20}
+    tm.BiClustering(prior=like_a_dirichlet_process, **settings).fit(table).save(tmp_path / "fit.nc")
+    for draw in Posterior(tm.load(tmp_path / "fit.nc").idata_).draws():
+        expected = np.append(np.bincount(draw.labels), 8) / (len(table) + 8)
+        np.testing.assert_allclose(np.exp(draw.log_seating()), expected)

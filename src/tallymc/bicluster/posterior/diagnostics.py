@@ -5,8 +5,9 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 
-from tallymc.arrays import FloatArray, IntArray
+from tallymc.arrays import BoolArray, FloatArray, IntArray
 from tallymc.bicluster.model.partitions import distinct_rows, overlap
 from tallymc.bicluster.posterior.coclustering import coclustering
 
@@ -14,6 +15,8 @@ MOST_R_HAT = 1.05
 LEAST_ESS = 100
 MOST_DISTANCE = 0.05
 LEAST_DRAWS = 50
+# A mode with under 1% of the probability is within the Monte Carlo error of any fit.
+LOG_NEGLIGIBLE = np.log(0.01)
 # Co-clustering is compared on a sample of rows, so that no matrix grows with the table.
 MOST_ROWS = 1_000
 NAMES = {
@@ -84,6 +87,19 @@ def diagnose(
             problems.append(f"two chains' co-clustering differs by {distance:.0%} of its mass")
     between = _largest_distance([coclustering(estimate[None]) for estimate in estimates])
     return Diagnosis(table, distance, between, problems)
+
+
+def negligible(partitions: IntArray, log_posterior: FloatArray) -> BoolArray:
+    """(chain,) whether all that a chain roams is far less probable than one draw of another.
+
+    A low log posterior alone does not show this, for a wide mode can outweigh a high one. A mode's
+    log probability is its mean log posterior plus its entropy, which is at most that of its rows.
+    """
+    entropy = [
+        sum(entr((chain == label).mean(axis=0)).sum() for label in range(int(chain.max()) + 1))
+        for chain in partitions
+    ]
+    return log_posterior.mean(axis=1) + entropy < log_posterior.max() + LOG_NEGLIGIBLE
 
 
 def tie_rounding(values: FloatArray) -> FloatArray:

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
-from tallymc.arrays import BoolArray, FloatArray
+from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.model.encoding import batches
-from tallymc.bicluster.model.likelihood import Counts, Likelihood, StatusFit, fit_status, normalise
+from tallymc.bicluster.model.likelihood import Counts, Likelihood, fit_status, normalise
 from tallymc.bicluster.posterior.trace import Draw, Posterior
 
 if TYPE_CHECKING:
@@ -50,16 +50,14 @@ def _leave_out(likelihood: Likelihood, draw: Draw) -> FloatArray:
     """(2, row) each row's log score given the others, and its log factor in the posterior."""
     counts, sizes = likelihood.count(draw.labels), np.bincount(draw.labels)
     k, encoding = len(sizes), likelihood.encoding
-    levels = {k - 1, k, k + 1} - {0} if (sizes == 1).any() else {k, k + 1}
-    fits = {level: _fits_less_one_cell(likelihood, counts, level) for level in levels}
+    levels = {k - 1, k, k + 1} if (sizes == 1).any() else {k, k + 1}
+    forecasts = {level: _Forecast(likelihood, counts, draw.gamma, level) for level in levels}
     result = np.zeros((2, len(draw.labels)))
-    for own in range(k if len(draw.labels) > 1 else 0):
-        left = sizes - (np.arange(k) == own)
-        clusters = np.flatnonzero(left)
-        rate, evidence = _forecast(likelihood, draw, fits[len(clusters)], own)
-        new_rate, new_evidence = _forecast(likelihood, draw, fits[len(clusters) + 1], own)
-        rate = np.concatenate([rate[:, clusters], new_rate[:, -1:]], axis=1)
-        seating = draw.log_seating(leaving=own)
+    for own in range(k):
+        clusters = np.flatnonzero(sizes - (np.arange(k) == own))
+        rate, evidence = forecasts[len(clusters)].without_a_cell(own, clusters)
+        new_rate, new_evidence = forecasts[len(clusters) + 1].without_a_cell(own, np.array([k]))
+        rate = np.concatenate([rate, new_rate], axis=1)
 
         # A site's values get probabilities in proportion to the rates of their columns.
         at_site = np.add.reduceat(rate[ZERO], encoding.site_starts, axis=1)
@@ -67,46 +65,53 @@ def _leave_out(likelihood: Likelihood, draw: Draw) -> FloatArray:
         log_value = np.log(rate[ONE] / (rate[ONE] + rivals))
         log_factor = np.stack([np.log(rate[ONE]), np.log1p(-rate[ZERO]), np.zeros(rate.shape[1:])])
         log_factor[:, -1] += new_evidence - evidence
+        log_factor *= likelihood.column_weight
 
-        members = np.flatnonzero(draw.labels == own)
+        members, seating = np.flatnonzero(draw.labels == own), draw.log_seating(leaving=own)
         for batch in batches(len(members), likelihood.shape[1]):
-            ones, zeros = likelihood.binary(encoding.codes[members[batch]])
-            cells: list[BoolArray] = [ones, zeros, ~(ones | zeros)]
-            pull = sum(cell @ factor.T for cell, factor in zip(cells, log_factor, strict=True))
-            log_terms = [ones @ log_value.T, likelihood.column_weight * pull]
-            result[:, members[batch]] = logsumexp(seating + log_terms, axis=2)
+            is_one, is_zero = likelihood.binary(encoding.codes[members[batch]])
+            ones, unseen = is_one.astype(float), ~(is_one | is_zero)
+            pull = log_factor[ZERO].sum(axis=1) + ones @ (log_factor[ONE] - log_factor[ZERO]).T
+            if unseen.any():
+                pull += unseen @ (log_factor[NOTHING] - log_factor[ZERO]).T
+            log_terms = seating + np.array([ones @ log_value.T, pull])
+            result[:, members[batch]] = normalise(np.moveaxis(log_terms, -1, 0))[1]
     return result
 
 
-def _fits_less_one_cell(likelihood: Likelihood, counts: Counts, k: int) -> list[list[StatusFit]]:
-    """[status][cell] fits of every cluster with such a cell taken out, and of an empty cluster."""
-    fits = []
-    for prior in likelihood.priors:
-        padded = (np.pad(total, ((0, 1), (0, 0))) for total in counts)
-        ones, zeros = likelihood.totals if prior.shared else padded
-        less = (np.maximum(ones - 1, 0), zeros), (ones, np.maximum(zeros - 1, 0)), (ones, zeros)
-        fits.append([fit_status(prior, Counts(*item), 1 if prior.shared else k) for item in less])
-    return fits
+class _Forecast:
+    """The statuses' fits, with omega for k clusters, to counts that have lost one cell."""
+
+    def __init__(self, likelihood: Likelihood, counts: Counts, gamma: FloatArray, k: int) -> None:
+        self.shared = np.array([prior.shared for prior in likelihood.priors])
+        # A last, empty cluster stands for a new one.
+        ones, zeros = (np.pad(total, ((0, 1), (0, 0))) for total in counts)
+        all_ones, all_zeros = likelihood.totals
+        shape = 3, len(self.shared), *ones.shape
+        self.evidence, self.rate = np.empty(shape), np.empty(shape)
+        for cell in (ONE, ZERO, NOTHING):
+            less = _less(ones, zeros, cell), _less(all_ones, all_zeros, cell)
+            fits = [
+                fit_status(prior, less[prior.shared], 1 if prior.shared else k)
+                for prior in likelihood.priors
+            ]
+            for status, fit in enumerate(fits):
+                self.evidence[cell, status], self.rate[cell, status] = fit.log_evidence, fit.rate
+        self.log_joint = likelihood.log_joint(fits, gamma)
+
+    def without_a_cell(self, own: int, clusters: IntArray) -> tuple[FloatArray, FloatArray]:
+        """(cell, cluster, column) rates of these clusters and (cell, column) log evidence."""
+        evidence = self.evidence[:, :, own]
+        status, log_evidence = normalise(
+            np.swapaxes(self.log_joint + evidence - evidence[NOTHING], 0, 1)
+        )
+        after_loss = status * self.rate[:, :, own].swapaxes(0, 1)
+        untouched = self.rate[NOTHING][~self.shared][:, clusters]
+        rate = np.einsum("ucj,ugj->cgj", status[~self.shared], untouched)
+        rate += after_loss[self.shared].sum(axis=0)[:, None]
+        rate[:, clusters == own] = after_loss.sum(axis=0)[:, None]
+        return rate, log_evidence
 
 
-def _forecast(
-    likelihood: Likelihood, draw: Draw, fits: list[list[StatusFit]], own: int
-) -> tuple[FloatArray, FloatArray]:
-    """(cell, cluster, column) rates and (cell, column) log evidence, once `own` has lost a cell."""
-    rates, evidences = [], []
-    for cell in (ONE, ZERO, NOTHING):
-        without = []
-        for prior, by_cell in zip(likelihood.priors, fits, strict=True):
-            whole, less = by_cell[NOTHING], by_cell[cell]
-            loses = (np.arange(len(whole.rate)) == (0 if prior.shared else own))[:, None]
-            without.append(
-                whole._replace(
-                    log_evidence=np.where(loses, less.log_evidence, whole.log_evidence),
-                    rate=np.where(loses, less.rate, whole.rate),
-                )
-            )
-        status, log_evidence = normalise(likelihood.log_joint(without, draw.gamma))
-        rate = sum(share * fit.rate for share, fit in zip(status, without, strict=True))
-        rates.append(np.broadcast_to(rate, (int(draw.labels.max()) + 2, len(log_evidence))))
-        evidences.append(log_evidence)
-    return np.array(rates), np.array(evidences)
+def _less(ones: IntArray, zeros: IntArray, cell: int) -> Counts:
+    return Counts(np.maximum(ones - (cell == ONE), 0), np.maximum(zeros - (cell == ZERO), 0))

@@ -5,7 +5,9 @@ import numpy as np
 from tallymc.arrays import IntArray
 from tallymc.bicluster.sampler.plans import tuned, with_differences
 from tallymc.bicluster.sampler.problem import Problem
-from tallymc.bicluster.sampler.running import FIRST_STAGE, SHORTEST_WARM_UP, scout
+from tallymc.bicluster.sampler.running import SHORT_STAGE, scout
+
+EXPLORING_STEPS = 50
 
 
 class LoneTuner:
@@ -18,7 +20,7 @@ class LoneTuner:
         self.first, self.scouts = problem.plan, scout(problem, rng)
         self.plan = with_differences(self.first, self.scouts)
         self.promising = np.zeros(len(self.plan.nodes), bool)
-        self.stage_ends = {max(steps >> halvings, min(steps, FIRST_STAGE)) for halvings in range(9)}
+        self.stage_ends = {max(steps >> halvings, min(steps, SHORT_STAGE)) for halvings in range(9)}
         self.steps, self.made = steps, 0
         self.seen: list[IntArray] = []
 
@@ -29,7 +31,7 @@ class LoneTuner:
             self.seen.append(labels)
         if self.made in self.stage_ends:
             seen, rivals = np.array([*self.seen, *self.scouts]), [labels, *self.scouts]
-            exploring = self.made < min(self.steps, SHORTEST_WARM_UP)
+            exploring = self.made < min(self.steps, EXPLORING_STEPS)
             self.plan = tuned(
                 self.first, self.plan, self.promising, seen, rivals, exploring=exploring
             )

@@ -49,6 +49,11 @@ class Problem:
         """Cuts of different trees at very different heights, so that agreement means something."""
         return [self.cut(c, STARTING_COUNTS[c % len(STARTING_COUNTS)]) for c in range(chains)]
 
+    def fresh_start(self, like: IntArray, rng: np.random.Generator) -> IntArray:
+        """A cut of any tree, into half to twice as many clusters as this partition has."""
+        k = int((int(like.max()) + 1) * rng.uniform(0.5, 2)) + 1
+        return self.cut(int(rng.integers(len(self.trees))), k)
+
     def sweep_seconds(self, plan: Plan, k: float, accepted: float = 0) -> float:
         return budget.sweep_seconds(self.packed.table, plan, k, accepted)
 

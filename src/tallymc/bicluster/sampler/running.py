@@ -10,20 +10,21 @@ import numpy as np
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.kernels.layout import Plan
 from tallymc.bicluster.model.encoding import smallest_integer
-from tallymc.bicluster.posterior.diagnostics import LEAST_DRAWS, diagnose, tie_rounding
+from tallymc.bicluster.posterior.diagnostics import LEAST_DRAWS, diagnose, negligible, tie_rounding
 from tallymc.bicluster.sampler.budget import Budget
 from tallymc.bicluster.sampler.chain import Draws
 from tallymc.bicluster.sampler.plans import tuned
 from tallymc.bicluster.sampler.problem import STARTING_COUNTS, Problem
 from tallymc.progress import progress
 
-# In sweeps. The stages of a warm-up double from the first length to the usual one.
-FIRST_STAGE, USUAL_STAGE, SHORTEST_WARM_UP = 6, 24, 48
+# Sweeps in a stage of the warm-up, at first. Stages lengthen if it goes on.
+SHORT_STAGE, LONG_STAGE = 6, 24
 DRAWS_FOR_TUNING = 100
 # A chain lags if its high log posteriors are this far below another's low ones.
 LAG = 3.0
+MOST_STAGES_TRAPPED = 6
 BATCH_SECONDS = 0.5
-SCOUTING_SWEEPS = 200
+SCOUTING_SWEEPS = 100
 
 type Ending = Literal["agreed", "budget", "interrupt"]
 
@@ -119,6 +120,7 @@ class _Chains:
         self.sweeps = self.stage_began = self.warmed_at = 0
         self.stop = np.zeros(1, np.int64)
         self.moves_a_sweep = 0.0
+        self.heights, self.stages_trapped = np.full(len(starts), -np.inf), [0] * len(starts)
         self._follow(problem.plan)
 
     @property
@@ -131,19 +133,18 @@ class _Chains:
         return self.budget.sweeps_left(self.sweeps, self.sweep_seconds)
 
     def warm_up(self) -> None:
-        """Run in stages and tune the plan after each, until no chain lags."""
+        """Run in stages and tune the plan after each, until no chain lags in a long one."""
         while self.sweeps_left:
+            level = self.sweeps > SHORT_STAGE and not self.one_lags()
+            settled = level and self.sweeps - self.stage_began >= LONG_STAGE
             if self.sweeps:
-                settled = self.sweeps >= SHORTEST_WARM_UP and not self.one_lags()
-                seen = self.since(self.sweeps // 2, DRAWS_FOR_TUNING, "budget").partitions
-                promising, first = self.promising.any(axis=0), self.problem.plan
-                seen = np.concatenate(seen)
-                self._follow(
-                    tuned(first, self.plan, promising, seen, self.labels, exploring=not settled)
-                )
-                if settled:
-                    return
-            length = max(FIRST_STAGE, min(self.sweeps, USUAL_STAGE), self.sweeps // 8)
+                self._tune(exploring=not settled)
+            if settled:
+                return
+            if self.sweeps and not level:
+                self._restart_the_trapped()
+            # A lagging chain catches up soonest just after a tuning, while the blocks fit exactly.
+            length = max(LONG_STAGE if level else SHORT_STAGE, self.sweeps // 8)
             self.advance("Warming up", length, thin=max(length // DRAWS_FOR_TUNING, 1))
 
     def advance(self, activity: str, sweeps: int, thin: int) -> None:
@@ -189,6 +190,25 @@ class _Chains:
         log_posterior = tie_rounding(made.log_posterior(self.problem.target.column_weight))
         sweeps = int(made_at[-1])
         return Run(made.partitions, log_posterior, made.tallies, sweeps, ending, self.plan)
+
+    def _restart_the_trapped(self) -> None:
+        """Give a fresh start to a chain that stays on in a mode of negligible probability."""
+        stage = self.since(self.stage_began, DRAWS_FOR_TUNING, "budget")
+        best = int(stage.log_posterior.max(axis=1).argmax())
+        for c, trapped in enumerate(negligible(stage.partitions, stage.log_posterior)):
+            height = stage.log_posterior[c].mean()
+            if height > self.heights[c] + LAG:
+                self.heights[c], self.stages_trapped[c] = height, 0
+            self.stages_trapped[c] += trapped
+            if self.stages_trapped[c] == MOST_STAGES_TRAPPED:
+                self.labels[c] = self.problem.fresh_start(self.labels[best], self.rngs[c])
+                self.heights[c] = -np.inf
+
+    def _tune(self, exploring: bool) -> None:
+        recent = self.since(min(self.sweeps // 2, self.stage_began), DRAWS_FOR_TUNING, "budget")
+        seen, promising = np.concatenate(recent.partitions), self.promising.any(axis=0)
+        first = self.problem.plan
+        self._follow(tuned(first, self.plan, promising, seen, self.labels, exploring=exploring))
 
     def _follow(self, plan: Plan) -> None:
         self.plan, self.warmed_at = plan, self.sweeps

@@ -83,8 +83,7 @@ def _climb(
                 ends[number] = chain.labels
                 if abs(scores[-1] - best_score) < TIE and idle:
                     # This start has nothing to add to the best, so another takes its place.
-                    k = int((best.max() + 1) * rng.uniform(0.5, 2)) + 1
-                    ends[number] = problem.cut(int(rng.integers(len(problem.trees))), k)
+                    ends[number] = problem.fresh_start(best, rng)
                     at_best += 1
             if idle >= patience or at_best == len(ends) > 1:
                 break

@@ -95,14 +95,16 @@ def adopt_trace(idata: xr.DataTree, model: pm.Model, ending: str = "pymc") -> xr
     points, position = _distinct_points(posterior, [item.name for item in model.free_RVs])
     distinct = np.array([in_order_of_appearance(at[structure.partition.name]) for at in points])
     partitions = distinct.astype(smallest_integer(int(distinct.max())))[position]
-    log_density = structure.compile_log_density()
-    log_posterior = tie_rounding(np.array([log_density(point) for point in points]))[position]
+    values = [DEFAULT_PRIOR | found for found in map(structure.compile_hyperparameters(), points)]
+    # NumPy has the table's term for all draws before PyTensor could compile it.
+    of_table = list(map(likelihood.log_likelihood, distinct, (at["gamma"] for at in values)))
+    of_rest = list(map(structure.compile_other_terms(), points))
+    log_posterior = tie_rounding(np.add(of_table, of_rest))[position]
     idata["posterior"] = posterior.assign(
         partition=(("chain", "draw", "row"), partitions),
         log_posterior=(("chain", "draw"), log_posterior),
     )
 
-    values = [DEFAULT_PRIOR | found for found in map(structure.compile_hyperparameters(), points)]
     stored = xr.Dataset()
     for name, first in values[0].items():
         dims = ("status", "column")[: np.ndim(first)]
