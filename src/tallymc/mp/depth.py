@@ -34,7 +34,7 @@ class RankedCounts:
 
 def _upper_quartile(counts: IntArray, reference: FloatArray) -> float:
     # Fits saved in format 1 have a reference of zeros, and went by each sample's own genes.
-    usual = reference.sum() or np.count_nonzero(counts)
+    usual = float(reference.sum() or np.count_nonzero(counts))
     return RankedCounts(counts[None]).upper_quartiles(usual).item()
 
 

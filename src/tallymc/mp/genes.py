@@ -13,7 +13,7 @@ from tallymc.mp.data import TrainingData
 AUTO_DENSE_GENES = 10
 
 
-def f_statistic(values: FloatArray, label_index: IntArray) -> FloatArray:
+def f_statistic(values: FloatArray, label_index: np.ndarray) -> FloatArray:
     """(gene,) a moderated F statistic of (sample, gene) values.
 
     A little of the typical variance is added to each gene's own, so that a gene is not ranked
@@ -30,11 +30,27 @@ def f_statistic(values: FloatArray, label_index: IntArray) -> FloatArray:
     return between / max(len(sizes) - 1, 1) / ((within + typical) / (dof + 1))
 
 
+def in_turn(rankings: IntArray, number: int) -> IntArray:
+    """The first genes of several (ranking, gene) lists, so that no one list claims them all."""
+    return pd.unique(rankings[:, :number].T.ravel())[:number]
+
+
 def best_genes(table: TrainingData, number: int) -> IntArray:
-    """Positions of the genes with the largest F statistic on log counts, best first."""
-    score = f_statistic(table.log_normalised(), table.label_index)
+    """Positions of the genes with the largest F statistic on log counts, best first.
+
+    Of several classes, each is set against the rest in turn. One F statistic over them all would
+    pick nothing but markers of the most distinct class.
+    """
+    values, labels = (
+        table.log_normalised(),
+        range(len(table.labels) if len(table.labels) > 2 else 1),
+    )
+    scores = [f_statistic(values, table.label_index == label).round(9) for label in labels]
     # Ties go by name, so that the order of the columns changes nothing.
-    return np.lexsort((table.genes, -score.round(9)))[:number]
+    rankings = [
+        np.lexsort((table.genes, -score)) for score in sorted(scores, key=np.max, reverse=True)
+    ]
+    return in_turn(np.array(rankings), number)
 
 
 def choose_genes(table: TrainingData, genes: object) -> TrainingData:

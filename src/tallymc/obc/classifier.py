@@ -39,7 +39,7 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     genes : "auto", "all", a number, or a list of names
-        The genes to model. A number chooses that many by their F statistic in the training data.
+        The genes to model. A number chooses that many from the training data.
     prior : "auto", "paper", "calibrated", an `MPPrior`, or a function
         "auto" is learnt from all genes and scales to a whole transcriptome. The others give each
         class a full covariance: with the paper's prior, one calibrated on the unused genes, your

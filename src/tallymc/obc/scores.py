@@ -19,6 +19,7 @@ from tallymc.obc.classifier import OptimalBayesianClassifier
 from tallymc.obc.folds import ALWAYS_TRAINING, assign_folds, held_out, on_genes
 from tallymc.obc.predictive import predictive_of
 from tallymc.obc.settings import Settings, UnsavedPrior
+from tallymc.obc.views import Views
 from tallymc.progress import progress
 from tallymc.threads import one_blas_thread
 
@@ -59,9 +60,10 @@ def _left_out_density(table: TrainingData, row: int, settings: Settings) -> floa
 @one_blas_thread()
 def leave_one_out(fit: OptimalBayesianClassifier) -> ELPDData:
     """ArviZ's LOO of log p(counts | class), fitted again wherever Pareto k is too high."""
+    Views(fit.trace_).add_log_likelihood()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Estimated shape parameter")
-        loo = az.loo(fit.idata_, pointwise=True)
+        loo = az.loo(fit.trace_, pointwise=True)
     table = trace.data_of(fit.trace_, all_genes=True)
     settings = replace(_settings(fit), genes=fit.genes_)
     if settings.prior == "calibrated":

@@ -54,6 +54,10 @@ class Views:
             replicates = checks.replicate(self.idata, self.predictive, self.rng("replicates"))
             self.idata["posterior_predictive"] = replicates
 
+    def add_log_likelihood(self) -> None:
+        if "log_likelihood" not in self.idata:
+            self.idata["log_likelihood"] = log_likelihood(self.idata, self.predictive)
+
     def add_log_prior(self, prior: object) -> None:
         no_code = self._model is None and isinstance(prior, UnsavedPrior)
         # The default prior keeps too few of its variables for their density to be found.
@@ -69,7 +73,6 @@ class Views:
 
         free_label_dimension()
         self.add_replicates()
-        if "log_likelihood" not in self.idata:
-            self.idata["log_likelihood"] = log_likelihood(self.idata, self.predictive)
+        self.add_log_likelihood()
         self.add_log_prior(prior)
         return self.idata

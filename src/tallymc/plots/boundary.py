@@ -39,7 +39,7 @@ def plot_decision_boundary(
 
     Parameters
     ----------
-    genes : two of `fit.genes_`; by default, those with the largest F statistic.
+    genes : two of `fit.genes_`; by default, the two that best separate the classes.
     """
     data = choose_genes(data_of(fit.trace_), 2 if genes is None else list(genes))
     if len(data.genes) != 2:

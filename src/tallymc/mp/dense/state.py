@@ -138,7 +138,7 @@ class Layout:
     ) -> Target:
         """`scale` is (covariance, gene, gene); the others broadcast as in the model."""
         padded = self.pad(counts.astype(float))
-        covariates = counts[:, :0] if covariates is None else covariates
+        covariates = np.zeros((len(counts), 0)) if covariates is None else covariates
         by_class, by_covariate = padded.shape[:2], (covariates.shape[1], counts.shape[1])
 
         def full(array: ArrayLike, shape: tuple[int, ...]) -> FloatArray:

@@ -93,7 +93,7 @@ def _sample_block(
         cells=block.data.counts.size,
         limits=limits,
     )
-    sums = map(sum, zip(*(run.sums for run in runs), strict=True))
+    sums = (np.sum(same, axis=0) for same in zip(*(run.sums for run in runs), strict=True))
     moments = _moments(sums, sum(run.counted for run in runs))
     return FactorSample(posterior, by_draw(others), verdict, moments)
 

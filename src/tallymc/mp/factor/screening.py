@@ -10,6 +10,7 @@ from scipy.cluster import hierarchy
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.mp.data import TrainingData
 from tallymc.mp.depth import FEWEST_GENES
+from tallymc.mp.genes import in_turn
 
 # A class difference is a mixture of normals with these variances, in units of the gene's own.
 EFFECT_VARIANCES = np.r_[1e-4, 4.0 ** np.arange(-2, 5)]
@@ -42,9 +43,7 @@ class Screen:
     sample_shift: FloatArray
 
     def best_genes(self, number: int) -> IntArray:
-        """The contrasts take turns, so that one distinct class cannot claim every gene."""
-        by_turn = np.argsort(-self.promise, axis=1, kind="stable")[:, :number].T.ravel()
-        return by_turn[np.sort(np.unique(by_turn, return_index=True)[1])][:number]
+        return in_turn(np.argsort(-self.promise, axis=1, kind="stable"), number)
 
     def with_genes(self, index: IntArray) -> Self:
         return replace(
