@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import BoolArray, FloatArray
@@ -22,7 +21,7 @@ from tallymc.mp.priors import MPPrior
 from tallymc.obc import checks, correction, decision, effects, trace, training
 from tallymc.obc.error import ErrorEstimate, cross_validated, rules, simulated
 from tallymc.obc.settings import Settings, UnsavedPrior, from_json
-from tallymc.obc.tables import Schema, by_sample, samples_in_rows
+from tallymc.obc.tables import CountsMixin, Schema, by_sample, samples_in_rows
 from tallymc.obc.training import dense
 from tallymc.obc.views import Views
 from tallymc.progress import progress
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
 _SAMPLES_PER_UPDATE = 500
 
 
-class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
+class OptimalBayesianClassifier(CountsMixin, BaseEstimator):
     """The classifier with the least posterior expected error under a multivariate Poisson model.
 
     Parameters
@@ -92,12 +91,6 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
         self.draws = draws
         self.chains = chains
         self.random_state = random_state
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        # "Categorical" is how scikit-learn is told that only whole numbers will do.
-        tags.input_tags.categorical = tags.input_tags.positive_only = tags.input_tags.sparse = True
-        return tags
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Sample the posterior.
@@ -222,11 +215,6 @@ class OptimalBayesianClassifier(ClassifierMixin, BaseEstimator):
     def conditional_error(self, X: Any) -> FloatArray:
         """(sample,) the chance that each call of `predict` is wrong."""
         return decision.conditional_error(self.predict_proba(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of correct calls, with labels matched to samples by name."""
-        weights = None if sample_weight is None else by_sample(sample_weight, X, "weight")
-        return float(np.average(self.predict(X) == by_sample(y, X, "label"), weights=weights))
 
     def error_estimate(
         self, classifier: Any = None, *, draws: int = simulated.DRAWS

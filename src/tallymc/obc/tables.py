@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils import check_array, column_or_1d
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from tallymc.errors import InputError, name_some
@@ -192,3 +193,18 @@ class Schema:
             depth = self.depth_rule.apply(counts, frame.index.to_numpy())
             counts = counts[:, self.genes.get_indexer(genes)]
         return Samples(counts, depth, self.covariates.code(frame))
+
+
+class CountsMixin(ClassifierMixin):
+    """For a scikit-learn classifier that takes whole numbers, and matches labels by name."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # "Categorical" is how scikit-learn is told that only whole numbers will do.
+        tags.input_tags.categorical = tags.input_tags.positive_only = tags.input_tags.sparse = True
+        return tags
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of correct calls, with labels matched to samples by name."""
+        weights = None if sample_weight is None else by_sample(sample_weight, X, "weight")
+        return float(np.average(self.predict(X) == by_sample(y, X, "label"), weights=weights))

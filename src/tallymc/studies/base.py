@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
@@ -14,15 +13,15 @@ from tallymc.mp.data import Samples, TrainingData
 from tallymc.mp.depth import NORMALIZATIONS
 from tallymc.mp.genes import choose_genes
 from tallymc.obc.settings import check_genes
-from tallymc.obc.tables import Schema, by_sample
+from tallymc.obc.tables import CountsMixin, Schema
 
 
-class CountClassifier(ClassifierMixin, BaseEstimator, ABC):
+class CountClassifier(CountsMixin, BaseEstimator, ABC):
     """A scikit-learn classifier that reads tables as `OptimalBayesianClassifier` does.
 
     Parameters
     ----------
-    genes : "all", a number to choose by F statistic in the training data, or a list of names.
+    genes : "all", a number to choose from the training data, or a list of names.
     normalization : "upper_quartile", "median_ratio", "tmm", "total" or "none".
     depth_column : a column that holds each sample's depth. It replaces `normalization`.
     """
@@ -37,11 +36,6 @@ class CountClassifier(ClassifierMixin, BaseEstimator, ABC):
         self.genes = genes
         self.normalization = normalization
         self.depth_column = depth_column
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = tags.input_tags.positive_only = tags.input_tags.sparse = True
-        return tags
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from (sample, gene) raw counts. A Series of labels is matched by name."""
@@ -62,11 +56,6 @@ class CountClassifier(ClassifierMixin, BaseEstimator, ABC):
         """(sample,) the most probable class."""
         calls = self.classify(self._samples(X))
         return self.classes_[calls]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of correct calls, with labels matched to samples by name."""
-        weights = None if sample_weight is None else by_sample(sample_weight, X, "weight")
-        return super().score(X, by_sample(y, X, "label"), weights)
 
     def _samples(self, X: Any) -> Samples:
         check_is_fitted(self)

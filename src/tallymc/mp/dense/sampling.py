@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from tallymc.arrays import FloatArray
-from tallymc.mp.chains import Chain, Draws, sample_until_agreed
+from tallymc.mp.chains import Chain, Draws, run_chains, sample_until_agreed
 from tallymc.mp.data import TrainingData
 from tallymc.mp.dense.gibbs import gibbs
 from tallymc.mp.dense.metropolis import metropolis
@@ -95,7 +95,7 @@ def short_chain(
     )
     chain = _chain(layout, target, kernel, rng)
     chain(1, _SHORT_TUNE * sweeps)
-    stored = {name: values[None] for name, values in chain(draws, sweeps).items()}
+    stored = run_chains([chain], draws, sweeps, data.counts.size)
     conditional = Conditional.of(layout, target.kappa, target.scale, stored.pop("scatter"), False)
     return by_draw(stored, DIMS), conditional
 
