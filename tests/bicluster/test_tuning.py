@@ -36,7 +36,7 @@ def test_a_plan_tuned_on_misleading_draws_is_still_exact():
 
 
 def test_a_lone_chains_plan_is_fixed_once_tuning_ends(planted):
-    tuner = LoneTuner(problem_of(planted.table), 40, np.random.default_rng(0))
+    tuner = LoneTuner(problem_of(planted.table), np.zeros(90, int), 40, np.random.default_rng(0))
     plans = []
     for _ in range(100):
         tuner.see(planted.labels.to_numpy())

@@ -25,7 +25,6 @@ from tallymc.bicluster.model.partitions import (
 from tallymc.bicluster.model.statuses import Status, default_statuses
 from tallymc.bicluster.posterior.trace import Posterior, as_json, mean_hyperparameters
 from tallymc.bicluster.results import Results
-from tallymc.bicluster.sampler.fitting import fit_by_kernels
 from tallymc.errors import ConvergenceWarning, InputError
 from tallymc.io.fits import write_fit
 from tallymc.sampling import settled_seed, whole_number
@@ -49,13 +48,14 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     discount, concentration : of the Ewens-Pitman prior on the partition.
     statuses : the classes of columns, as `Status` objects; by default noise, weak and strong.
     prior : a function in PyMC syntax. It gets `data`, with `rows`, `sites`, `columns` and
-        `statuses`, and returns the partition variable, or that and gamma.
+        `statuses`, and returns the partition variable, or that and gamma. It replaces `discount`
+        and `concentration`.
     start : a partition from which the first chain and the search start.
     draws : draws to keep from each chain, or fewer if the budget ends first. With 0, only the best
         partition is searched for.
     chains : chains, which start far apart and run until they agree.
-    max_sweeps : the most sweeps that a chain may make. By default it depends on the table's size,
-        and comes to about 40 CPU seconds a chain.
+    max_sweeps : the most sweeps that a chain may make. By default a chain stops after about
+        40 CPU seconds, reckoned from its work and not from a clock.
     threads : chains to run at once; by default one for each core. It does not change the result.
     random_state : an integer, a `numpy.random.Generator`, or None for a fresh seed.
 
@@ -112,8 +112,11 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         run: dict[str, Any] = {"start": start, "draws": self.draws, "chains": self.chains}
         run |= {"max_sweeps": self.max_sweeps, "rng": np.random.default_rng(seed)}
 
+        # A fit that is only loaded needs neither sampler, so each is imported here.
         model = None
         if self.prior is None:
+            from tallymc.bicluster.sampler.fitting import fit_by_kernels
+
             threads = self.threads or os.cpu_count() or 1
             idata = fit_by_kernels(
                 likelihood, self.discount, self.concentration, threads=threads, **run
@@ -148,7 +151,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     def from_idata(cls, idata: xr.DataTree) -> Self:
         """The fit whose `idata_` this is. Of a function given as `prior`, only the name is back."""
         settings = json.loads(idata.attrs["settings"])
-        estimator = cls(**settings)._keep(idata, None)
+        estimator = cls(**settings)._adopt(idata, None)
         if settings["statuses"] is not None:
             estimator.statuses = estimator._posterior.likelihood.statuses
         return estimator
@@ -217,12 +220,12 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         if self.statuses is not None:
             names["statuses"] = [status.name for status in self.statuses]
         idata.attrs["settings"] = as_json(**self.get_params(deep=False) | names | resolved)
-        self._keep(idata, model)
+        self._adopt(idata, model)
         if not self.converged_ and self.draws:
             warnings.warn(self.convergence_report(), ConvergenceWarning, stacklevel=3)
         return self
 
-    def _keep(self, idata: xr.DataTree, model: pm.Model | None) -> Self:
+    def _adopt(self, idata: xr.DataTree, model: pm.Model | None) -> Self:
         self.idata_, self._model, self._view, self._classes = idata, model, Posterior(idata), None
         self.labels_: IntArray = self._view.labels
         self.n_clusters_ = int(self.labels_.max()) + 1

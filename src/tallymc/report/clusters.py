@@ -6,8 +6,7 @@ import pandas as pd
 
 from tallymc import plots
 from tallymc.bicluster.estimator import BiClustering
-from tallymc.errors import name_some
-from tallymc.io.text import counted
+from tallymc.errors import counted, name_some
 from tallymc.report.page import Page, Section, percent
 
 MOST_CLUSTERS = 50

@@ -136,7 +136,10 @@ def _sum_over_clusters(table: Table, target: Target, state: State) -> None:
     k = state.k[0]
     state.size[k] = 0
     state.counts[k][:] = 0
-    _describe(target, state, k)
+    for u in range(state.scale.shape[1]):
+        state.scale[k, u][:] = 0
+    for p in range(state.share.shape[1]):
+        state.share[k, p][:] = 1
     for level in range(3):
         state.rate_is_current[level][:] = False
         per_k = 1 / max(k + level - SAME, 1)

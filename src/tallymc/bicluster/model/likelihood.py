@@ -12,7 +12,7 @@ from scipy.special import gammaln
 from tallymc.arrays import BoolArray, FloatArray, IntArray
 from tallymc.bicluster.model.encoding import MISSING, Encoding, batches
 from tallymc.bicluster.model.statuses import NOISE, STRENGTH, Property, Status, default_statuses
-from tallymc.errors import InputError
+from tallymc.errors import InputError, one_of
 
 type MissingRule = Literal["marginalize", "absent"]
 type NoiseRule = Literal["shared", "per_cluster"]
@@ -65,10 +65,8 @@ class Likelihood:
     statuses: Sequence[Status] = default_statuses()
 
     def __post_init__(self) -> None:
-        if self.missing not in ("marginalize", "absent"):
-            raise InputError(f"missing must be 'marginalize' or 'absent', not {self.missing!r}.")
-        if self.noise not in ("shared", "per_cluster"):
-            raise InputError(f"noise must be 'shared' or 'per_cluster', not {self.noise!r}.")
+        one_of("missing", self.missing, ("marginalize", "absent"))
+        one_of("noise", self.noise, ("shared", "per_cluster"))
         if not 0 < self.column_weight < np.inf:
             raise InputError(f"column_weight must be positive, not {self.column_weight!r}.")
         if not self.statuses or len(set(self.status_names)) < len(self.statuses):
@@ -101,14 +99,15 @@ class Likelihood:
         ones = cells == self.encoding.column_value
         return ones, ~ones if self.missing == "absent" else ~ones & (cells != MISSING)
 
-    def count(self, labels: IntArray) -> Counts:
-        n_columns = self.shape[1]
+    def count(self, labels: IntArray, codes: IntArray | None = None) -> Counts:
+        """The clusters' counts in the table, or in other codes of its shape."""
+        n_columns, codes = self.shape[1], self.encoding.codes if codes is None else codes
         counts = np.zeros((2, int(labels.max()) + 1, n_columns), np.int64)
         for cluster in range(counts.shape[1]):
             members = np.flatnonzero(labels == cluster)
             for rows in batches(len(members), n_columns):
                 for total, cells in zip(
-                    counts[:, cluster], self.binary(self.encoding.codes[members[rows]]), strict=True
+                    counts[:, cluster], self.binary(codes[members[rows]]), strict=True
                 ):
                     total += cells.sum(axis=0, dtype=np.int32)
         return Counts(*counts)

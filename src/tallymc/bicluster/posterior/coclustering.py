@@ -9,7 +9,8 @@ from scipy.special import xlogy
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.kernels.mismatches import mismatch_rates
 from tallymc.bicluster.model.partitions import distinct_rows, largest_first, overlap
-from tallymc.errors import InputError
+from tallymc.errors import one_of
+from tallymc.threads import one_blas_thread
 
 type Loss = Literal["binder", "vi"]
 
@@ -33,6 +34,7 @@ def coclustering(partitions: IntArray) -> FloatArray:
     return (1 - rates)[np.ix_(group, group)]
 
 
+@one_blas_thread()
 def least_loss(
     partitions: IntArray, weights: FloatArray, starts: list[IntArray], loss: Loss
 ) -> IntArray:
@@ -43,8 +45,7 @@ def least_loss(
     partitions : (draw, row)
     weights : (draw,) summing to one.
     """
-    if loss not in SIZE_FUNCTIONS:
-        raise InputError(f"loss must be 'binder' or 'vi', not {loss!r}.")
+    one_of("loss", loss, SIZE_FUNCTIONS)
     f = SIZE_FUNCTIONS[loss]
 
     def expected_loss(labels: IntArray) -> float:

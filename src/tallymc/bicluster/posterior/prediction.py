@@ -11,8 +11,10 @@ from tallymc.bicluster.model.encoding import batches
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, normalise
 from tallymc.bicluster.model.partitions import UNMATCHED, match_clusters, overlap
 from tallymc.bicluster.posterior.trace import Draw, Posterior
+from tallymc.threads import one_blas_thread
 
 
+@one_blas_thread()
 def cluster_probabilities(posterior: Posterior, table: Any) -> pd.DataFrame:
     """(row, cluster) probabilities for new rows, with a last column for a new cluster."""
     likelihood, labels = posterior.likelihood, posterior.labels

@@ -1,8 +1,6 @@
 """A held-out score for each row, by which bi-clusterings of one table can be compared."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import xarray as xr
@@ -12,15 +10,18 @@ from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.model.encoding import batches
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, fit_status, normalise
 from tallymc.bicluster.posterior.trace import Draw, Posterior
-
-if TYPE_CHECKING:
-    from tallymc.bicluster.estimator import BiClustering
+from tallymc.threads import one_blas_thread
 
 # What a row can have in a column. It takes that out of the counts when it leaves.
 ONE, ZERO, NOTHING = range(3)
 
 
-def pointwise_score(fit: BiClustering) -> xr.DataArray:
+class Fit(Protocol):
+    idata_: xr.DataTree
+
+
+@one_blas_thread()
+def pointwise_score(fit: Fit) -> xr.DataArray:
     """log p(row | all other rows), for each row.
 
     The prediction is a probability distribution over the values at each observed site, whatever
@@ -35,7 +36,7 @@ def pointwise_score(fit: BiClustering) -> xr.DataArray:
     return xr.DataArray(score, {"row": fit.idata_["observed_data"]["row"]}, name="held_out_score")
 
 
-def same_data(first: BiClustering, second: BiClustering) -> bool:
+def same_data(first: Fit, second: Fit) -> bool:
     """Whether two fits are of the same table, with rows and sites in the same order."""
     one, other = (Posterior(fit.idata_).likelihood.encoding for fit in (first, second))
     return (

@@ -14,10 +14,13 @@ class LoneTuner:
     """A plan that is tuned in stages of doubling length, and fixed after the last tuning step.
 
     Scouts stand in for the other chains. Each tuner has its own, so chains stay independent.
+    The first scout sets out from the chain's labels, and the chain may go on from where it ends.
     """
 
-    def __init__(self, problem: Problem, steps: int, rng: np.random.Generator) -> None:
-        self.first, self.scouts = problem.plan, scout(problem, rng)
+    def __init__(
+        self, problem: Problem, labels: IntArray, steps: int, rng: np.random.Generator
+    ) -> None:
+        self.first, self.scouts = problem.plan, scout(problem, labels, rng)
         self.plan = with_differences(self.first, self.scouts)
         self.promising = np.zeros(len(self.plan.nodes), bool)
         self.stage_ends = {max(steps >> halvings, min(steps, SHORT_STAGE)) for halvings in range(9)}

@@ -14,7 +14,7 @@ from tallymc.bicluster.posterior.diagnostics import LEAST_DRAWS, diagnose, negli
 from tallymc.bicluster.sampler.budget import Budget
 from tallymc.bicluster.sampler.chain import Draws
 from tallymc.bicluster.sampler.plans import tuned
-from tallymc.bicluster.sampler.problem import STARTING_COUNTS, Problem
+from tallymc.bicluster.sampler.problem import Problem
 from tallymc.progress import progress
 
 # Sweeps in a stage of the warm-up, at first. Stages lengthen if it goes on.
@@ -24,7 +24,7 @@ DRAWS_FOR_TUNING = 100
 LAG = 3.0
 MOST_STAGES_TRAPPED = 6
 BATCH_SECONDS = 0.5
-SCOUTING_SWEEPS = 100
+N_SCOUTS, SCOUTING_SWEEPS = 4, 200
 
 type Ending = Literal["agreed", "budget", "interrupt"]
 
@@ -69,9 +69,9 @@ def sample(
     return chains.latest(draws, "budget")
 
 
-def scout(problem: Problem, rng: np.random.Generator) -> list[IntArray]:
-    """Where a warm-up leaves chains that start apart. A lone chain learns its blocks from these."""
-    starts = problem.starts_apart(len(STARTING_COUNTS))
+def scout(problem: Problem, start: IntArray, rng: np.random.Generator) -> list[IntArray]:
+    """Where a warm-up leaves a chain from this start, and others that start apart."""
+    starts = [start, *problem.starts_apart(N_SCOUTS - 1)]
     with ThreadPoolExecutor(1) as pool:
         chains = _Chains(problem, starts, Budget(SCOUTING_SWEEPS), pool, rng, quiet=True)
         try:

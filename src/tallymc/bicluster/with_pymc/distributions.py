@@ -11,11 +11,16 @@ from pymc.distributions.shape_utils import convert_shape
 from pymc.logprob.abstract import _logprob
 from pytensor.tensor import TensorVariable
 
-from tallymc.bicluster.model.encoding import MISSING, encode
+from tallymc.bicluster.model.encoding import encode
 from tallymc.bicluster.model.likelihood import Likelihood, MissingRule, NoiseRule
 from tallymc.bicluster.model.partitions import check_ewens_pitman
 from tallymc.bicluster.model.statuses import Status, default_statuses
-from tallymc.bicluster.with_pymc.random_variables import EwensPitmanRV, IsGiven, TableRV
+from tallymc.bicluster.with_pymc.random_variables import (
+    EwensPitmanRV,
+    IsGiven,
+    StatusEvidence,
+    TableRV,
+)
 from tallymc.bicluster.with_pymc.step import PartitionStep
 from tallymc.errors import InputError
 
@@ -58,7 +63,8 @@ class EwensPitman(pm.Discrete):
     @staticmethod
     def logp(value: Any, discount: Any, concentration: Any, n: Any) -> TensorVariable:
         def of_one(value: Any, discount: Any, concentration: Any) -> TensorVariable:
-            sizes = _membership(value).sum(axis=1)
+            sizes = pt.eq(pt.arange(value.max() + 1)[:, None], value).sum(axis=1)
+            sizes = sizes[sizes > 0].astype("float64")
             weight = concentration + pt.arange(1, sizes.size) * discount
             # With a negative discount the weight falls to zero at K, give or take rounding.
             allowed = (weight > pt.maximum(0, -discount / 2)).all() & (value >= 0).all()
@@ -149,43 +155,13 @@ class BiClusterLikelihood(pm.Discrete):
 
 @_logprob.register(TableRV)
 def _table_logp(op: TableRV, values: Any, *inputs: Any, **kwargs: Any) -> TensorVariable:
-    """`Likelihood.log_likelihood` as a graph, so that it has a gradient in gamma."""
+    """`Likelihood.log_likelihood`, with the sum over statuses as a graph for gamma's gradient."""
     likelihood, (_, _, partition, gamma, _) = op.likelihood, inputs
-    cells = values[0][:, likelihood.encoding.column_site]
-    is_one = pt.eq(cells, likelihood.encoding.column_value).astype("float64")
-    is_seen = pt.neq(cells, MISSING).astype("float64")
-    if likelihood.missing == "absent":
-        is_seen = pt.ones_like(is_seen)
-    membership = _membership(partition)
-
-    def log_rising(shape: np.ndarray, count: Any) -> TensorVariable:
-        if (shape != shape[0]).any():
-            return pt.gammaln(shape + count) - pt.gammaln(shape)
-        table = pt.gammaln(shape[0] + np.arange(likelihood.shape[0] + 1)) - pt.gammaln(shape[0])
-        return table[count.astype("int64")]
-
-    evidence = []
-    for status in likelihood.priors:
-        groups = pt.ones((1, likelihood.shape[0])) if status.shared else membership
-        ones, seen = groups @ is_one, groups @ is_seen
-        by_property = [
-            pt.log(pt.maximum(item.omega(groups.shape[0].astype("float64")), 0))
-            + log_rising(item.a, ones)
-            + log_rising(item.b, seen - ones)
-            - log_rising(item.a + item.b, seen)
-            for item in status.properties
-        ]
-        evidence.append(pt.logsumexp(pt.stack(by_property), axis=0).sum(axis=0))
-    log_density = pt.logsumexp(pt.log(gamma) + pt.stack(evidence), axis=0).sum()
+    evidence = StatusEvidence(likelihood)(partition, values[0])
+    log_density = pt.logsumexp(pt.log(gamma) + evidence, axis=0).sum()
     return check_parameters(
         likelihood.column_weight * log_density,
         gamma >= 0,
         pt.isclose(gamma.sum(axis=0), 1),
         msg="gamma >= 0 and sums to one over the statuses",
     )
-
-
-def _membership(labels: TensorVariable) -> TensorVariable:
-    """(cluster, row) ones and zeros, for the labels that are in use."""
-    member = pt.eq(pt.arange(labels.max() + 1)[:, None], labels)
-    return member[member.any(axis=1)].astype("float64")

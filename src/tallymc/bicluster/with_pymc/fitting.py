@@ -27,6 +27,7 @@ from tallymc.bicluster.with_pymc.step import PartitionStep, Point
 from tallymc.bicluster.with_pymc.structure import Structure, find_structure
 from tallymc.errors import InputError
 from tallymc.progress import progress
+from tallymc.threads import one_blas_thread
 
 TUNE = 300
 # Each round starts afresh, with this many times the sweeps between two draws.
@@ -37,6 +38,7 @@ PYTHON_SECONDS = 2e-3
 PROBES, MOST_EVALUATIONS = (3, 15), 50_000
 
 
+@one_blas_thread()
 def fit_by_pymc(
     model: pm.Model,
     *,
@@ -95,11 +97,12 @@ def adopt_trace(idata: xr.DataTree, model: pm.Model, ending: str = "pymc") -> xr
     points, position = _distinct_points(posterior, [item.name for item in model.free_RVs])
     distinct = np.array([in_order_of_appearance(at[structure.partition.name]) for at in points])
     partitions = distinct.astype(smallest_integer(int(distinct.max())))[position]
-    values = [DEFAULT_PRIOR | found for found in map(structure.compile_hyperparameters(), points)]
-    # NumPy has the table's term for all draws before PyTensor could compile it.
-    of_table = list(map(likelihood.log_likelihood, distinct, (at["gamma"] for at in values)))
-    of_rest = list(map(structure.compile_other_terms(), points))
-    log_posterior = tie_rounding(np.add(of_table, of_rest))[position]
+    values: list[Point] = [
+        DEFAULT_PRIOR | found for found in map(structure.compile_hyperparameters(), points)
+    ]
+    log_posterior = tie_rounding(np.array(list(map(structure.compile_log_density(), points))))[
+        position
+    ]
     idata["posterior"] = posterior.assign(
         partition=(("chain", "draw", "row"), partitions),
         log_posterior=(("chain", "draw"), log_posterior),

@@ -19,9 +19,9 @@ from tallymc.bicluster.model.partitions import (
 )
 from tallymc.bicluster.posterior.summaries import draw_category
 
-# These draws are NumPy code by design, which PyTensor would point out at every compilation.
+# These operations are NumPy code by design, which PyTensor would point out at every compilation.
 warnings.filterwarnings(
-    "ignore", "Numba will use object mode to run (ewens_pitman|bicluster|IsGiven)"
+    "ignore", "Numba will use object mode to run (ewens_pitman|bicluster|IsGiven|StatusEvidence)"
 )
 
 
@@ -67,6 +67,35 @@ class TableRV(RandomVariable):
         self, rng: np.random.Generator, partition: Any, gamma: Any, given: Any, size: Any
     ) -> IntArray:
         return _draw_table(self.likelihood, in_order_of_appearance(partition), gamma, given, rng)
+
+
+class StatusEvidence(Op):
+    """(status, column) log p(column | status, R), from a partition and a table's codes.
+
+    NUTS asks again at each of its steps while the partition stands still, so the answer is kept.
+    """
+
+    __props__ = ("likelihood",)
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self.likelihood = likelihood
+        self.last: tuple[list[IntArray], FloatArray] | None = None
+
+    def __str__(self) -> str:
+        return "StatusEvidence"
+
+    def make_node(self, partition: Any, codes: Any) -> Apply:
+        evidence = pt.tensor(dtype="float64", shape=self.likelihood.gamma.shape)
+        return Apply(self, [pt.as_tensor(partition), pt.as_tensor(codes)], [evidence])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        last = self.last
+        if last is None or not all(map(np.array_equal, inputs, last[0])):
+            counts = self.likelihood.count(in_order_of_appearance(inputs[0]), inputs[1])
+            fits = self.likelihood.fit_statuses(counts, len(counts.ones))
+            evidence = self.likelihood.log_joint(fits, np.ones(1))
+            last = self.last = [array.copy() for array in inputs], evidence
+        outputs[0][0] = last[1].copy()
 
 
 class IsGiven(Op):

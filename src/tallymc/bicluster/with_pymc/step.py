@@ -30,6 +30,8 @@ from tallymc.errors import InputError
 
 type Point = dict[str, Any]
 
+SETTLING_STEPS = 60
+
 
 class PartitionStep(BlockedStep):
     """Gibbs, merge-split and block moves on the partition of a `BiClusterLikelihood`.
@@ -57,6 +59,7 @@ class PartitionStep(BlockedStep):
         structure = find_structure(model, model.values_to_rvs.get(given[0], given[0]))
         self.vars = [model.rvs_to_values[structure.partition]]
         self.sweeps = sweeps
+        self.has_hyperpriors = any(map(structure.is_random, structure.hyperparameters))
         self.setup_chain(rng, 0, 0)
         self.starting = False
         self.labels: IntArray = np.zeros(0, int)
@@ -77,7 +80,10 @@ class PartitionStep(BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """Forget the chain before, so that it does not matter which process runs which."""
-        self.rng, self.tuning_steps, self.starting = np.random.default_rng(rng), tune, True
+        self.rng, self.starting = np.random.default_rng(rng), True
+        # Random hyperparameters get time to settle before the tuner's scouts use them.
+        self.untuned_steps = min(tune // 4, SETTLING_STEPS) if self.has_hyperpriors else 0
+        self.tuning_steps = tune - self.untuned_steps
         self.tuner: LoneTuner | None = None
         self.chain: Chain | None = None
 
@@ -85,11 +91,14 @@ class PartitionStep(BlockedStep):
         name = self.vars[0].name
         labels = in_order_of_appearance(point[name])
         self._read_hyperparameters(point)
-        if self.starting:
-            labels = labels if labels.any() else self._start_apart(point)
-            if self.tuning_steps:
-                self.tuner = LoneTuner(self.problem, self.tuning_steps, self.rng)
-            self.starting = False
+        if self.starting and not labels.any():
+            # PyMC starts every chain with one cluster, where agreeing would mean little.
+            tree, k = int(self.rng.integers(1_000)), int(self.rng.choice(STARTING_COUNTS))
+            labels = self._if_allowed(self.problem.cut(tree, k), labels, point)
+        if self.tuning_steps and self.untuned_steps == 0:
+            self.tuner = LoneTuner(self.problem, labels, self.tuning_steps, self.rng)
+            labels = self._if_allowed(self.tuner.scouts[0], labels, point)
+        self.starting, self.untuned_steps = False, self.untuned_steps - 1
         if self.chain is None or not np.array_equal(labels, self.labels):
             self.chain = self.problem.chain(labels, self.rng)
         plan = self.tuner.plan if self.tuner else self.problem.plan
@@ -113,25 +122,28 @@ class PartitionStep(BlockedStep):
         return Competence.IDEAL if fits else Competence.INCOMPATIBLE
 
     def _read_hyperparameters(self, point: Point) -> None:
-        """Aim the kernels at this point's posterior, if it is not the last one's."""
-        now = self.hyperparameters(point)
-        if self.last and all(np.array_equal(now[name], self.last[name]) for name in now):
+        """Aim the kernels at this point's posterior."""
+        now, target = self.hyperparameters(point), self.problem.target
+        changed = {name for name in now if not np.array_equal(now[name], self.last.get(name, []))}
+        if not changed:
             return
         self.last = {name: np.array(value) for name, value in now.items()}
+        if "gamma" in changed:
+            # The chain's statistics hold gamma, and so must be computed anew.
+            target = target._replace(log_base=self.problem.packed.log_base(now["gamma"]))
+            self.chain = None
         n_rows = len(self.problem.plan.rows)
         self.prior = ewens_pitman(n_rows, now.get("discount", 0), now.get("concentration", 1))
-        target = self.problem.target._replace(
-            log_base=self.problem.packed.log_base(now["gamma"]),
-            prior_by_count=self.prior.by_count,
-            prior_by_size=self.prior.by_size,
+        target = target._replace(
+            prior_by_count=self.prior.by_count, prior_by_size=self.prior.by_size
         )
-        self.problem, self.chain = replace(self.problem, target=target), None
+        self.problem = replace(self.problem, target=target)
+        if self.chain:
+            self.chain.target = target
 
-    def _start_apart(self, point: Point) -> IntArray:
-        """PyMC starts every chain with one cluster, where agreeing would mean little."""
-        tree, k = int(self.rng.integers(1_000)), int(self.rng.choice(STARTING_COUNTS))
-        labels = in_order_of_appearance(self.problem.cut(tree, k))
-        return labels if np.isfinite(self._correction(labels, point)) else 0 * labels
+    def _if_allowed(self, labels: IntArray, otherwise: IntArray, point: Point) -> IntArray:
+        labels = in_order_of_appearance(labels)
+        return labels if np.isfinite(self._correction(labels, point)) else otherwise
 
     def _correction(self, labels: IntArray, point: Point) -> float:
         """The model's log prior of a partition, less the one that the kernels use."""

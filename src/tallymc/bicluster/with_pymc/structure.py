@@ -29,14 +29,10 @@ class Structure:
     """
 
     model: pm.Model
-    table: TensorVariable
+    likelihood: Likelihood
     partition: TensorVariable
     hyperparameters: dict[str, TensorVariable]
     prior_terms: list[TensorVariable]
-
-    @property
-    def likelihood(self) -> Likelihood:
-        return self.table.owner.op.likelihood
 
     @property
     def is_ewens_pitman(self) -> bool:
@@ -53,12 +49,9 @@ class Structure:
         evaluate = self._compile(graphs, mode="FAST_COMPILE")
         return lambda point: dict(zip(self.hyperparameters, evaluate(point), strict=True))
 
-    def compile_other_terms(self) -> Callable[[dict[str, Any]], Any]:
-        """A function from a point to the log density of all the model but the table."""
-        terms = [
-            item for item in self.model.basic_RVs + self.model.potentials if item is not self.table
-        ]
-        return self._compile(self.model.logp(terms, jacobian=False), mode="FAST_COMPILE")
+    def compile_log_density(self) -> Callable[[dict[str, Any]], Any]:
+        """A function from a point to the log density of the whole model."""
+        return self._compile(self.model.logp(jacobian=False), mode="FAST_COMPILE")
 
     def compile_log_prior(self) -> Callable[[dict[str, Any], IntArray], float]:
         """A function from a point and labels to the log of all that the prior says of them."""
@@ -110,4 +103,4 @@ def find_structure(model: pm.Model, partition: TensorVariable | None = None) -> 
             and partition in ancestors(term.owner.inputs if term.owner else [], model.basic_RVs)
         )
     ]
-    return Structure(model, table, partition, hyperparameters, prior_terms)
+    return Structure(model, table.owner.op.likelihood, partition, hyperparameters, prior_terms)
