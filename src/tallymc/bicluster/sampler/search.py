@@ -13,11 +13,11 @@ from tallymc.progress import progress
 # The posterior is raised to these powers in turn. At the last, only gains are accepted.
 POWERS = (1.0, 1.4, 2.0, 4.0, 1e6)
 MOST_SWEEPS_AT_A_POWER = 8
-ROUND_SECONDS = 0.6
+ROUND_SECONDS = 0.7
 CUTS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90)
 N_STARTS = 4
 # Rounds without a gain after which to stop: the more patient, the cheaper the rounds are.
-PATIENCE, PATIENT_SECONDS = (2, 6), 1.5
+PATIENCE, PATIENT_SECONDS = (2, 6), 2.2
 SEARCH_SECONDS, POLISH_SECONDS = 25, 1.5
 # Scores this close are of one partition.
 TIE = 1e-6
@@ -68,7 +68,7 @@ def _climb(
     rounds = max(int(seconds / (each * pass_seconds)), 1)
     patience = int(np.clip(PATIENT_SECONDS / (each * pass_seconds), *PATIENCE))
     with progress("Searching", rounds * steps) as advance:
-        for _ in range(rounds):
+        for done in range(rounds):
             offered, idle, at_best = with_differences(plan, [best, *ends]), idle + 1, 0
             for number, labels in enumerate(ends):
                 chain = problem.chain(labels, rng)
@@ -85,6 +85,7 @@ def _climb(
                     # This start has nothing to add to the best, so another takes its place.
                     ends[number] = problem.fresh_start(best, rng)
                     at_best += 1
-            if idle >= patience or at_best == len(ends) > 1:
+            # If every start leads straight to the best of them, there is no more to find.
+            if idle >= patience or (done == 0 and at_best == len(ends) > 1):
                 break
     return best
