@@ -34,7 +34,8 @@ def sweep_seconds(table: Table, plan: Plan, k: float, accepted: float) -> float:
     drawn = float(plan.alertness.sum())
     nanoseconds_a_column = (
         min(drawn, n_patterns) * (6 + 0.5 * k)
-        + accepted * 100
+        # Where rows move, many others are close calls that cannot be dropped early.
+        + accepted * (100 + 11 * k)
         + plan.n_blocks * (40 + 0.8 * k)
         + plan.n_pairs * (50 + 2.5 * n_rows / k)
     )
