@@ -208,9 +208,10 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         if self.prior is not None and not callable(self.prior):
             raise InputError(f"prior must be a function in PyMC syntax, not {self.prior!r}.")
         if self.prior and any(getattr(self, name) != item for name, item in DEFAULT_PRIOR.items()):
-            raise InputError(
-                "A prior function replaces discount and concentration. Give them to "
-                "EwensPitman inside it."
+            warnings.warn(
+                "A prior function replaces discount and concentration, so those are not used. "
+                "Give them to EwensPitman inside it.",
+                stacklevel=3,
             )
 
     def _finish(self, idata: xr.DataTree, model: pm.Model | None, **resolved: Any) -> Self:

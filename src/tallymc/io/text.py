@@ -34,10 +34,6 @@ def listed(names: Iterable[object]) -> list[str]:
     return [names] if isinstance(names, str) else [str(name) for name in names]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def check_unique(names: Iterable[object], what: str, source: object, advice: str = "") -> None:
     """Refuse names that occur twice, and list them."""
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
