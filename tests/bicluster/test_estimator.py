@@ -169,9 +169,13 @@ def test_two_rows_can_be_fitted():
         {"chains": 0},
         {"draws": 1.5},
         {"prior": "flat"},
-        {"discount": 0.9, "prior": lambda data: None},
     ],
 )
 def test_bad_settings_are_named(setting):
     with pytest.raises(tm.InputError, match=next(iter(setting))):
         tm.BiClustering(**setting).fit(exact.VARIED)
+
+
+def test_settings_that_a_prior_function_replaces_are_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match="discount"), pytest.raises(tm.InputError, match="return"):
+        tm.BiClustering(discount=0.9, prior=lambda data: None).fit(exact.VARIED)
