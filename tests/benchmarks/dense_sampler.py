@@ -125,7 +125,7 @@ def predict():
 def student():
     model = one_class_model(40, 20, 12, lambda n: pm.StudentT("mu", nu=4, sigma=3, shape=n))
     rates = {}
-    for name, offer in ("our step with NUTS", True), ("PyMC's NUTS alone", False):
+    for name, offer in ("our step", True), ("PyMC's NUTS alone", False):
         offer_gibbs_step(model, offer)
         stamps = []
         idata = pm.sample(
