@@ -19,6 +19,7 @@ from tallymc.studies.checkpoint import Checkpoint, open_checkpoint
 from tallymc.studies.fingerprint import fingerprint
 from tallymc.studies.results import Study
 from tallymc.studies.splits import Split
+from tallymc.threads import one_blas_thread
 
 type Condition = dict[str, Any]
 
@@ -57,6 +58,7 @@ def check_classifiers(classifiers: object) -> None:
         raise InputError('classifiers must be a dictionary by name, such as {"LDA": LDA()}.')
 
 
+@one_blas_thread()
 def _run_repeat(
     design: Design, condition: Condition, seed: int, repeat: int, due: dict[str, tuple[str, Any]]
 ) -> tuple[int, dict[str, FloatArray]]:

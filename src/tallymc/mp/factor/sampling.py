@@ -65,7 +65,7 @@ def sample_factor_model(
     order = np.argsort(slack(data, learnt.approximation), kind="stable")
     blocks = [np.sort(b) for b in np.split(order, range(_BLOCK_GENES, len(order), _BLOCK_GENES))]
     parts = []
-    with progress("Sampling", len(order)) as advance_bar:
+    with progress("Genes", len(order)) as advance_bar:
         for genes in blocks:
             parts.append(_sample_block(learnt, genes, draws, chains, rng, limits))
             advance_bar(len(genes))
