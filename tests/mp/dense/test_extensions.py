@@ -112,6 +112,18 @@ def test_gibbs_is_refused_where_it_does_not_fit():
         paper(prior=student_mean, sampler="gibbs").fit(COUNTS, LABELS)
 
 
+@pytest.mark.parametrize("initval", [None, np.ones((2, 2))], ids=["plain", "initial value"])
+def test_a_prior_with_further_variables_goes_through_pm_sample(initval):
+    def with_gap(data):
+        mu = pm.Normal("mu", 0, 5, dims=MEAN, initval=initval)
+        pm.Deterministic("gap", mu[1] - mu[0], dims="gene")
+        return mu, usual_cov()
+
+    fit = paper(prior=with_gap).fit(COUNTS, LABELS)
+    assert "gap" in fit.trace_["posterior"]
+    assert largest_z(by_class(fit), by_class(paper().fit(COUNTS, LABELS))) < 4
+
+
 def test_a_prior_function_must_return_the_mean_and_covariance():
     with pytest.raises(tm.InputError, match="must return"):
         paper(prior=lambda data: usual_mean()).fit(COUNTS, LABELS)

@@ -38,7 +38,9 @@ def sample_model(
     if sampler in KERNELS and plain and has_stated_depths(block, data) and block.shapes[0] > 1:
         return sample_target(block.target(), data, sampler, draws, chains, rng)
     sampled = model
-    if sampler in KERNELS and block.moves.cov:
+    # PyMC cannot copy a model that has initial values.
+    can_copy = all(value is None for value in model.rvs_to_initial_values.values())
+    if sampler in KERNELS and block.moves.cov and can_copy:
         # Our step has no use for the transform, which takes many seconds to compile.
         sampled = remove_value_transforms(model, [block.cov])
     step = _STEPS[sampler](model=sampled) if sampler in _STEPS else None
