@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from numbers import Integral
 from os import PathLike
 from typing import Any, Protocol
 
@@ -14,7 +13,7 @@ from sklearn.base import clone
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError
 from tallymc.progress import progress
-from tallymc.sampling import whole_number
+from tallymc.sampling import settled_seed, whole_number
 from tallymc.studies.checkpoint import Checkpoint, open_checkpoint
 from tallymc.studies.fingerprint import fingerprint
 from tallymc.studies.results import Study
@@ -90,8 +89,7 @@ def run_study(
 ) -> Study:
     """Try each classifier on each repeat of each condition that the checkpoint lacks."""
     whole_number("repeats", repeats)
-    rng = np.random.default_rng(random_state)
-    seed = int(random_state if isinstance(random_state, Integral) else rng.integers(2**32))
+    seed = settled_seed(random_state)
     if checkpoint is None:
         data, settings = "", {name: name for name in classifiers}
     else:

@@ -106,8 +106,9 @@ def read_trace(model: pm.Model, data: TrainingData, idata: xr.DataTree) -> Sampl
     theirs = theirs.drop_vars(same)
     theirs = theirs.rename_vars({name: f"{name}_raw" for name in DIMS if name in theirs})
     posterior = xr.merge([ours, theirs.drop_vars(["chain", "draw"])], combine_attrs="drop")
+    # The labels are kept even where the classes share both their mean and their covariance.
     posterior = posterior.assign_coords(
-        {d: v for d, v in data.coords.items() if d in posterior.dims}
+        {d: v for d, v in data.coords.items() if d in posterior.dims or d == "label"}
     )
 
     stats = (

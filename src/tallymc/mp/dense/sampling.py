@@ -70,7 +70,8 @@ def sample_target(
     chains: int,
     rng: np.random.Generator,
 ) -> Sampled:
-    (kernel, sweeps), layout, shared = KERNELS[sampler], _layout(data), len(target.kappa) == 1
+    kernel, sweeps = KERNELS[sampler]
+    layout, shared = _layout(data), len(target.kappa) == 1
     posterior, others, verdict = sample_until_agreed(
         [_chain(layout, target, kernel, own) for own in rng.spawn(chains)],
         DIMS | ({"cov": DIMS["cov"][1:]} if shared else {}),
@@ -88,11 +89,8 @@ def short_chain(
     data: TrainingData, prior: MPPrior, draws: int, rng: np.random.Generator
 ) -> tuple[xr.Dataset, Conditional]:
     """One unchecked chain, for folds and studies, which average over many fits."""
-    (kernel, sweeps), layout, target = (
-        KERNELS["gibbs"],
-        _layout(data),
-        conjugate_target(data, prior),
-    )
+    kernel, sweeps = KERNELS["gibbs"]
+    layout, target = _layout(data), conjugate_target(data, prior)
     chain = _chain(layout, target, kernel, rng)
     chain(1, _SHORT_TUNE * sweeps)
     stored = run_chains([chain], draws, sweeps, data.counts.size)

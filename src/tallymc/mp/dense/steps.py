@@ -12,7 +12,7 @@ from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
 from tallymc.mp.assignment import Point, offered_model
 from tallymc.mp.dense.gibbs import gibbs
-from tallymc.mp.dense.metropolis import metropolis
+from tallymc.mp.dense.sampling import KERNELS
 from tallymc.mp.dense.state import Moves, Sampler, State, advance, dispersed_start
 from tallymc.mp.dense.structure import Block, blocks_of, random_parents
 
@@ -162,8 +162,7 @@ class PoissonMetropolis(_CompiledStep):
     """The paper's random-walk Metropolis sampler. Its parameters are those of `PoissonGibbs`."""
 
     name = "poisson_metropolis"
-    default_sweeps = 20
-    sampler = metropolis
+    sampler, default_sweeps = KERNELS["metropolis"]
 
 
 # First, because NUTS also calls itself ideal and the first of equals wins.

@@ -58,8 +58,7 @@ def quick_fit(
         posterior, conditional = short_chain(data, prior, settings.draws, rng)
         return data, MixtureDensities(class_components(posterior, conditional))
     _, sampled = _sample(data, prior, replace(settings, chains=1), rng)
-    posterior = sampled.posterior.assign_coords(label=data.labels)
-    return data, MixtureDensities(class_components(posterior, sampled.conditional))
+    return data, MixtureDensities(class_components(sampled.posterior, sampled.conditional))
 
 
 def model_of(idata: xr.DataTree, prior: object) -> pm.Model:
@@ -75,15 +74,13 @@ def class_prior_under(prior: object, data: TrainingData, given: Any) -> ClassPri
 
 
 def trace_of(data: TrainingData, class_prior: ClassPrior, sampled: Sampled) -> xr.DataTree:
-    # A model may share both its mean and its covariance between the classes.
-    posterior = sampled.posterior.assign_coords(label=data.labels)
     return assemble(
         data,
         class_prior,
         sampled.verdict,
-        posterior=posterior,
+        posterior=sampled.posterior,
         sample_stats=sampled.stats,
-        predictive=predictive_group(posterior, sampled.conditional),
+        predictive=predictive_group(sampled.posterior, sampled.conditional),
     )
 
 
