@@ -231,3 +231,14 @@ def test_a_users_prior_seats_new_rows_even_after_saving(planted, tmp_path):
     for draw in Posterior(tm.load(tmp_path / "fit.nc").idata_).draws():
         expected = np.append(np.bincount(draw.labels), 8) / (len(table) + 8)
         np.testing.assert_allclose(np.exp(draw.log_seating()), expected)
+
+
+@pytest.mark.filterwarnings("ignore::tallymc.ConvergenceWarning")
+def test_a_prior_may_give_initial_values(planted):
+    def started(data):
+        return tm.EwensPitman("partition", dims="row", initval=np.arange(len(data.rows)) % 2)
+
+    fit = tm.BiClustering(prior=started, draws=10, chains=1, max_sweeps=20).fit(planted.table)
+    usual = tm.BiClustering(draws=0).fit(planted.table)
+    assert fit.log_posterior(usual.labels_) == pytest.approx(usual.log_posterior(usual.labels_))
+    assert fit.model_.rvs_to_initial_values[fit.model_["partition"]] is not None

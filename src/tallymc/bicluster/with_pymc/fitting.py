@@ -91,7 +91,7 @@ def fit_by_pymc(
 
 def adopt_trace(idata: xr.DataTree, model: pm.Model, ending: str = "pymc") -> xr.DataTree:
     """A copy of the trace with all that a fit holds, so that the model is no longer needed."""
-    structure = find_structure(remove_value_transforms(model))
+    structure = _untransformed_structure(model)
     idata, likelihood = idata.copy(), structure.likelihood
     posterior = idata["posterior"].to_dataset()
     points, position = _distinct_points(posterior, [item.name for item in model.free_RVs])
@@ -133,12 +133,23 @@ def adopt_trace(idata: xr.DataTree, model: pm.Model, ending: str = "pymc") -> xr
 
 def log_prior_at_means(model: pm.Model, idata: xr.DataTree, labels: IntArray) -> float:
     """A user's log prior of a partition, with the other variables at their posterior means."""
-    structure = find_structure(remove_value_transforms(model))
+    structure = _untransformed_structure(model)
     means = {
         item.name: idata["posterior"][item.name].mean(("chain", "draw")) for item in model.free_RVs
     }
     point = {name: mean.to_numpy().astype(model[name].dtype) for name, mean in means.items()}
     return structure.compile_log_prior()(point, labels)
+
+
+def _untransformed_structure(model: pm.Model) -> Structure:
+    """Of a copy of the model that takes values as a trace holds them."""
+    # PyMC cannot copy a model that has initial values, and the copy has no use for them.
+    initial = dict(model.rvs_to_initial_values)
+    model.rvs_to_initial_values.update(dict.fromkeys(initial))
+    try:
+        return find_structure(remove_value_transforms(model))
+    finally:
+        model.rvs_to_initial_values.update(initial)
 
 
 def _distinct_points(posterior: xr.Dataset, names: list[str]) -> tuple[list[Point], IntArray]:
