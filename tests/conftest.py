@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 # numba's cache misses an edit to a callee in another file, so key it on all the compiled sources.
 sources = (path.read_bytes() for path in sorted((ROOT / "src").rglob("*.py")))
 digest = hashlib.sha256(
-    b"".join(text for text in sources if b"numba" in text or b"tallymc.compiled" in text)
+    b"".join(text for text in sources if b"numba" in text or b"tallymc.sampling.compiled" in text)
 ).hexdigest()
 os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".pytest_cache" / "numba" / digest[:16]))
 os.environ.setdefault("MPLBACKEND", "Agg")

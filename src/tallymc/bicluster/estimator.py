@@ -27,7 +27,7 @@ from tallymc.bicluster.posterior.trace import Posterior, as_json, mean_hyperpara
 from tallymc.bicluster.results import Results
 from tallymc.errors import ConvergenceWarning, InputError
 from tallymc.io.fits import write_fit
-from tallymc.sampling import settled_seed, whole_number
+from tallymc.sampling.settings import settled_seed, whole_number
 
 if TYPE_CHECKING:
     import pymc as pm

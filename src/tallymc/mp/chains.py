@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import xarray as xr
 
-from tallymc.mp.diagnostics import STRICT, Convergence, Limits, diagnose
 from tallymc.progress import progress
-from tallymc.sampling import by_draw
+from tallymc.sampling.convergence import STRICT, Convergence, Limits, diagnose
+from tallymc.sampling.settings import by_draw
 
 type Draws = dict[str, np.ndarray]
 # Advances a chain by (draws, sweeps for each) and returns arrays whose first axis is the draw.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tallymc.arrays import FloatArray
-from tallymc.compiled import exp, log, part
+from tallymc.sampling.compiled import exp, log, part
 
 SCRATCH_ROWS = 6
 # The logistic scale that best matches a unit normal.

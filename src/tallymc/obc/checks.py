@@ -10,8 +10,8 @@ from tallymc.arrays import FloatArray
 from tallymc.errors import InputError, name_some
 from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import affordable_draws, data_of, spread_draws
-from tallymc.sampling import by_draw
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.settings import by_draw
+from tallymc.sampling.threads import one_blas_thread
 
 # Takes one class's (sample, gene) counts over depth; returns a number for each gene, or just one.
 type Statistic = Callable[[FloatArray], FloatArray | float]

@@ -10,7 +10,7 @@ import pandas as pd
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.mp.data import Samples, TrainingData
 from tallymc.progress import progress
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 # The fold of a sample that is never held out, because its class has no others to train on.
 ALWAYS_TRAINING = -1

@@ -6,8 +6,8 @@ import xarray as xr
 from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import affordable_draws, data_of, n_draws_of, spread_draws
 from tallymc.progress import progress
-from tallymc.sampling import by_draw
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.settings import by_draw
+from tallymc.sampling.threads import one_blas_thread
 
 
 @one_blas_thread()

@@ -11,7 +11,7 @@ from tallymc.obc.folds import assign_folds, held_out, on_genes
 from tallymc.obc.trace import data_of, groups_of, settings_of
 from tallymc.obc.training import genes_chosen
 from tallymc.obc.training.factor import quick_fit
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 _FALSE_ALARMS = 0.001
 _FOLDS = 5

@@ -21,7 +21,7 @@ from tallymc.obc.predictive import predictive_of
 from tallymc.obc.settings import Settings, UnsavedPrior
 from tallymc.obc.views import Views
 from tallymc.progress import progress
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 _LABEL_FOLDS, _FOLD_DRAWS = 10, 500
 # As in scikit-learn's log loss, a certain and wrong call costs much, but not everything.

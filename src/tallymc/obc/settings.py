@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tallymc.classifier.preprocessing.depth import NORMALIZATIONS
 from tallymc.errors import InputError, one_of
-from tallymc.mp.depth import NORMALIZATIONS
 from tallymc.mp.priors import MPPrior
-from tallymc.sampling import settled_seed, whole_number
+from tallymc.sampling.settings import settled_seed, whole_number
 
 PRIORS = ("auto", "paper", "calibrated")
 SAMPLERS = ("auto", "gibbs", "nuts", "nutpie", "metropolis")

@@ -11,11 +11,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from tallymc.classifier.preprocessing.counts import check_counts
+from tallymc.classifier.preprocessing.depth import DepthRule
 from tallymc.errors import InputError, name_some
-from tallymc.mp.counts import check_counts
 from tallymc.mp.covariates import Covariates
 from tallymc.mp.data import Samples, TrainingData
-from tallymc.mp.depth import DepthRule
 
 
 def _names(index: pd.Index) -> pd.Index:

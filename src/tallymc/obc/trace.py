@@ -8,14 +8,14 @@ import pandas as pd
 import xarray as xr
 
 from tallymc.arrays import IntArray
+from tallymc.classifier.preprocessing.depth import DepthRule
 from tallymc.io.fits import stamp
 from tallymc.mp.covariates import Covariates
 from tallymc.mp.data import TrainingData
-from tallymc.mp.depth import DepthRule
-from tallymc.mp.diagnostics import Convergence
 from tallymc.obc.decision import ClassPrior
 from tallymc.obc.settings import Settings
 from tallymc.obc.tables import Schema
+from tallymc.sampling.convergence import Convergence
 
 _AFFORDABLE_CELLS, _FEWEST_DRAWS = 8_000_000, 100
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from tallymc.arrays import IntArray
+from tallymc.classifier.preprocessing.depth import RankedCounts
 from tallymc.errors import InputError, name_some
 from tallymc.mp.data import TrainingData
-from tallymc.mp.depth import RankedCounts
 from tallymc.obc.decision import ClassPrior
 from tallymc.obc.tables import Schema, as_frame, by_sample, samples_in_rows
 from tallymc.studies.problems import Seed

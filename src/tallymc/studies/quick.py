@@ -14,7 +14,7 @@ from tallymc.obc.decision import class_probabilities
 from tallymc.obc.densities.dense import MixtureDensities, class_components
 from tallymc.obc.error.rules import optimal_rule
 from tallymc.obc.training.dense import class_prior_under, settled_prior
-from tallymc.sampling import whole_number
+from tallymc.sampling.settings import whole_number
 from tallymc.studies.base import CountClassifier
 
 

@@ -13,12 +13,12 @@ from sklearn.base import clone
 from tallymc.arrays import FloatArray
 from tallymc.errors import InputError
 from tallymc.progress import progress
-from tallymc.sampling import settled_seed, whole_number
+from tallymc.sampling.settings import settled_seed, whole_number
+from tallymc.sampling.threads import one_blas_thread
 from tallymc.studies.checkpoint import Checkpoint, open_checkpoint
 from tallymc.studies.fingerprint import fingerprint
 from tallymc.studies.results import Study
 from tallymc.studies.splits import Split
-from tallymc.threads import one_blas_thread
 
 type Condition = dict[str, Any]
 

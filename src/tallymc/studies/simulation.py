@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError
-from tallymc.sampling import whole_number
+from tallymc.sampling.settings import whole_number
 from tallymc.studies.problems import Problem, Seed
 from tallymc.studies.results import Study
 from tallymc.studies.running import check_classifiers, conditions_of, run_study

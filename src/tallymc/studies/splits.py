@@ -14,7 +14,7 @@ from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError
 from tallymc.mp.data import TrainingData
 from tallymc.obc.classifier import OptimalBayesianClassifier
-from tallymc.sampling import whole_number
+from tallymc.sampling.settings import whole_number
 from tallymc.studies.base import CountClassifier
 from tallymc.studies.quick import QuickOBC
 

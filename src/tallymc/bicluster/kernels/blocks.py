@@ -20,7 +20,7 @@ from tallymc.bicluster.kernels.layout import (
     Target,
 )
 from tallymc.bicluster.kernels.transfer import accept, below, gain, has_room, propose
-from tallymc.compiled import part, pasted
+from tallymc.sampling.compiled import part, pasted
 
 # The r-th nearest cluster is proposed with weight 1 / r ** 2, and a new one with this.
 NEW_WEIGHT = 0.25

@@ -23,7 +23,7 @@ from tallymc.bicluster.kernels.transfer import (
     must_halt,
     propose,
 )
-from tallymc.compiled import inlined, part, pasted
+from tallymc.sampling.compiled import inlined, part, pasted
 
 
 @pasted

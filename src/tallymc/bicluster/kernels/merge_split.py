@@ -15,7 +15,7 @@ from tallymc.bicluster.kernels.layout import (
     Target,
 )
 from tallymc.bicluster.kernels.transfer import accept, below, entries_of, gain, has_room, propose
-from tallymc.compiled import log, part, pasted
+from tallymc.sampling.compiled import log, part, pasted
 
 # Of anchors in different clusters; the other pairs are reallocated.
 MERGE_SHARE = 0.75

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.compiled import kernel
+from tallymc.sampling.compiled import kernel
 
 
 @kernel

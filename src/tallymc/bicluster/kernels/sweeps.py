@@ -8,7 +8,7 @@ from tallymc.bicluster.kernels.gibbs import gibbs_moves
 from tallymc.bicluster.kernels.layout import SAME, Plan, Scratch, State, Table, Target
 from tallymc.bicluster.kernels.merge_split import pair_move
 from tallymc.bicluster.kernels.transfer import load, must_halt
-from tallymc.compiled import kernel
+from tallymc.sampling.compiled import kernel
 
 # Free slots that each draw starts with, unless the rows could not fill them.
 MARGIN = 8

@@ -9,7 +9,7 @@ import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.kernels.layout import NEW_A, NEW_B, SAME, Plan, State, Table, Target
-from tallymc.compiled import exp, inlined, log, part, pasted
+from tallymc.sampling.compiled import exp, inlined, log, part, pasted
 
 PROPOSED = 3
 # With one cluster a default omega is zero. This floor keeps every mixture's logarithm finite.

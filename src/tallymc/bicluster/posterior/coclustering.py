@@ -10,7 +10,7 @@ from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.kernels.mismatches import mismatch_rates
 from tallymc.bicluster.model.partitions import distinct_rows, largest_first, overlap
 from tallymc.errors import one_of
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 type Loss = Literal["binder", "vi"]
 

@@ -11,7 +11,7 @@ from tallymc.bicluster.model.encoding import batches
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, normalise
 from tallymc.bicluster.model.partitions import UNMATCHED, match_clusters, overlap
 from tallymc.bicluster.posterior.trace import Draw, Posterior
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 
 @one_blas_thread()

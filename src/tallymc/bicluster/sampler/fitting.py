@@ -12,7 +12,7 @@ from tallymc.bicluster.sampler.problem import prepare
 from tallymc.bicluster.sampler.running import sample
 from tallymc.bicluster.sampler.search import polish, search
 from tallymc.errors import InputError
-from tallymc.sampling import by_draw
+from tallymc.sampling.settings import by_draw
 
 
 def fit_by_kernels(

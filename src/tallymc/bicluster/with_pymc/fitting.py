@@ -27,7 +27,7 @@ from tallymc.bicluster.with_pymc.step import PartitionStep, Point
 from tallymc.bicluster.with_pymc.structure import Structure, find_structure
 from tallymc.errors import InputError
 from tallymc.progress import progress
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 TUNE = 300
 # Each round starts afresh, with this many times the sweeps between two draws.

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tallymc.arrays import FloatArray
-from tallymc.compiled import part
 from tallymc.mp.dense.linalg import cholesky, inverse_product, invert, solve_lower, solve_transposed
 from tallymc.mp.dense.state import State, Target, Work
+from tallymc.sampling.compiled import part
 
 
 @part

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tallymc.compiled import exp, kernel, log, part
 from tallymc.mp.dense.conditionals import (
     cov_posterior,
     covariance_of,
@@ -16,6 +15,7 @@ from tallymc.mp.dense.conditionals import (
 )
 from tallymc.mp.dense.state import Moves, State, Target, Work
 from tallymc.mp.latent import update_log_rates
+from tallymc.sampling.compiled import exp, kernel, log, part
 
 # Above this mean count the data pin the log rates, and moving them with mu or cov gains nothing.
 _LOW_COUNT = 6.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tallymc.arrays import FloatArray
-from tallymc.compiled import part
+from tallymc.sampling.compiled import part
 
 
 @part

@@ -6,7 +6,6 @@ It is here for comparison: the Gibbs sampler reaches the same posterior many tim
 import numpy as np
 
 from tallymc.arrays import FloatArray
-from tallymc.compiled import exp, kernel, log, part
 from tallymc.mp.dense.conditionals import (
     cov_posterior,
     covariance_of,
@@ -19,6 +18,7 @@ from tallymc.mp.dense.conditionals import (
 )
 from tallymc.mp.dense.linalg import invert
 from tallymc.mp.dense.state import Moves, State, Target, Work
+from tallymc.sampling.compiled import exp, kernel, log, part
 
 # The best step of a random walk, in standard deviations. No step size depends on the value that
 # it moves, so the walks on the log rates and on mu are symmetric.

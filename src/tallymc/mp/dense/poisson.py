@@ -6,8 +6,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from tallymc.classifier.preprocessing.counts import check_counts
 from tallymc.mp.assignment import offer_gibbs_step
-from tallymc.mp.counts import check_counts
 from tallymc.mp.dense import steps  # noqa: F401 (registers the step with PyMC)
 from tallymc.mp.dense.distributions import LogRate
 from tallymc.mp.label_dimension import free_label_dimension

@@ -13,8 +13,8 @@ from tallymc.errors import InputError, name_some
 from tallymc.mp.data import TrainingData
 from tallymc.mp.dense.sampling import DIMS, Conditional, Sampled
 from tallymc.mp.dense.structure import Block, blocks_of, evaluate, on_draws, random_parents
-from tallymc.mp.diagnostics import diagnose
-from tallymc.sampling import by_draw
+from tallymc.sampling.convergence import diagnose
+from tallymc.sampling.settings import by_draw
 
 
 def block_of(model: pm.Model, data: TrainingData) -> Block:

@@ -11,9 +11,9 @@ from tallymc.mp.data import TrainingData
 from tallymc.mp.dense.gibbs import gibbs
 from tallymc.mp.dense.metropolis import metropolis
 from tallymc.mp.dense.state import Layout, Sampler, Target, advance, dispersed_start
-from tallymc.mp.diagnostics import Convergence
 from tallymc.mp.priors import MPPrior
-from tallymc.sampling import by_draw
+from tallymc.sampling.convergence import Convergence
+from tallymc.sampling.settings import by_draw
 
 DIMS = {
     "mu": ("label", "gene"),

@@ -9,10 +9,10 @@ parameters and log rates together.
 import numpy as np
 
 from tallymc.arrays import FloatArray
-from tallymc.compiled import exp, kernel, log, part
 from tallymc.mp.factor.prior import BASELINE_SD
 from tallymc.mp.factor.state import State, Target, Work
 from tallymc.mp.latent import update_log_rates
+from tallymc.sampling.compiled import exp, kernel, log, part
 
 
 @part

@@ -15,7 +15,7 @@ from tallymc.mp.factor.kernel import advance
 from tallymc.mp.factor.learning import Learnt
 from tallymc.mp.factor.prior import BASELINE_SD
 from tallymc.mp.factor.state import State, Target
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 
 def build_factor_model(learnt: Learnt) -> pm.Model:

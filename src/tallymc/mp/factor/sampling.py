@@ -9,14 +9,14 @@ import xarray as xr
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.errors import InputError
 from tallymc.mp.chains import Draws, sample_until_agreed
-from tallymc.mp.diagnostics import STRICT, Convergence, Limits, diagnose, worst
 from tallymc.mp.factor.kernel import advance
 from tallymc.mp.factor.learning import Learnt
 from tallymc.mp.factor.prior import FactorPrior
 from tallymc.mp.factor.state import State, Target, slack
 from tallymc.mp.factor.variational import Moments
 from tallymc.progress import progress
-from tallymc.sampling import by_draw
+from tallymc.sampling.convergence import STRICT, Convergence, Limits, diagnose, worst
+from tallymc.sampling.settings import by_draw
 
 # Up to here each draw's covariance is written out in full, as for any other prior.
 MOST_FULL_COVARIANCE_GENES = 12

@@ -8,8 +8,8 @@ from scipy import special
 from scipy.cluster import hierarchy
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.classifier.preprocessing.depth import FEWEST_GENES
 from tallymc.mp.data import TrainingData
-from tallymc.mp.depth import FEWEST_GENES
 from tallymc.mp.genes import in_turn
 
 # A class difference is a mixture of normals with these variances, in units of the gene's own.

@@ -17,7 +17,7 @@ from tallymc.arrays import FloatArray
 from tallymc.mp.data import Samples
 from tallymc.mp.factor.prior import FactorPrior
 from tallymc.mp.factor.variational import Moments, Sites
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 _ROUNDS = 4
 _CELLS_AT_ONCE = 20_000

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tallymc.arrays import FloatArray
-from tallymc.compiled import exp, kernel, log, part
 from tallymc.mp.dense.linalg import cholesky, inverse_product
+from tallymc.sampling.compiled import exp, kernel, log, part
 
 
 class Blocks(NamedTuple):

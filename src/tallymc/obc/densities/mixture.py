@@ -7,9 +7,9 @@ import numpy as np
 import scipy  # Its stats module, which is slow to import, loads on first use.
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.compiled import kernel
 from tallymc.mp.data import Samples
 from tallymc.obc.densities.integration import Blocks, Points, Scratch, integrate, integrate_each
+from tallymc.sampling.compiled import kernel
 
 # Enough for a Student-t to be a normal, and few enough that log(1 + q / dof) keeps its digits.
 NORMAL_DOF = 1e12

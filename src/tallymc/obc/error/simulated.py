@@ -14,7 +14,7 @@ from tallymc.obc.error.rules import Rule
 from tallymc.obc.predictive import Predictive
 from tallymc.obc.trace import class_prior_of, data_of, n_draws_of
 from tallymc.progress import progress
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 DRAWS = 400
 # Enough that the simulation's noise is small beside the posterior's spread, which shrinks with n.

@@ -18,7 +18,7 @@ from tallymc.obc.folds import assign_folds, held_out, on_genes
 from tallymc.obc.settings import Settings
 from tallymc.obc.trace import settings_of
 from tallymc.obc.training import dense, factor
-from tallymc.threads import one_blas_thread
+from tallymc.sampling.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import pymc as pm

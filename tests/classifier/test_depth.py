@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tallymc as tm
-from tallymc.mp.depth import DepthRule
+from tallymc.classifier.preprocessing.depth import DepthRule
 
 METHODS = ["upper_quartile", "median_ratio", "tmm", "total"]
 NAMES = np.array([f"s{i}" for i in range(8)])

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tallymc import compiled
+from tallymc.sampling import compiled
 
 
 @given(st.floats(-690, 690))

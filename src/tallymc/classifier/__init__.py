@@ -1,0 +1,1 @@
+"""The optimal Bayesian classifier on the multivariate Poisson model."""

@@ -1,0 +1,1 @@
+"""From a labelled table to the numbers that a model is declared on."""
