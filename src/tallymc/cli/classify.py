@@ -1,14 +1,21 @@
 """`tallymc fit`."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 import tallymc as tm
 from tallymc.cli import options
-from tallymc.cli.terminal import say_notes
+from tallymc.cli.options import Options
+from tallymc.cli.terminal import say_notes, warn
+from tallymc.errors import name_some
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 GENES = "genes.csv"
 # How the files were read, which `tallymc predict` must repeat for new samples.
@@ -107,3 +114,30 @@ def _parse_genes(text: str) -> str | int | list[str]:
     if text.isdecimal():
         return int(text)
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def predict_samples(
+    fit: tm.OptimalBayesianClassifier, files: list[Path], sheet: Path | None, reading: Options
+) -> tuple[pd.DataFrame, list[str]]:
+    from tallymc.cli import inputs
+    from tallymc.obc.decision import conditional_error
+    from tallymc.obc.trace import schema_of
+
+    schema = schema_of(fit.trace_)
+    counts = tm.read_counts(files, genes=schema.genes, **options.given(reading, options.COUNTS))
+    numeric = {term["column"]: "levels" not in term for term in schema.covariates.terms}
+    numeric |= {} if schema.depth_column is None else {schema.depth_column: True}
+    if sheet:
+        counts = inputs.SampleSheet(sheet, reading).add_columns(counts, numeric)
+    elif absent := [name for name in numeric if name not in counts]:
+        raise tm.InputError(f"The fit uses {name_some(absent)}: give a sheet with --samples.")
+
+    probability = fit.predict_proba(counts)
+    if len(strange := counts.index[fit.fits_no_class(counts)]):
+        warn(f"Far from every class, so that the call means little: {name_some(strange, 20)}.")
+    table = counts.index.to_frame(index=False).assign(
+        prediction=fit.classes_[probability.argmax(axis=1)],
+        conditional_error=conditional_error(probability),
+    )
+    table[[f"p_{label}" for label in fit.classes_]] = probability
+    return table, counts.attrs["notes"]

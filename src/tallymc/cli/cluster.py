@@ -1,15 +1,21 @@
 """`tallymc bicluster`."""
 
+from __future__ import annotations
+
 import json
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
 import tallymc as tm
 from tallymc.cli import options
+from tallymc.cli.options import Options
 from tallymc.cli.terminal import INTERRUPTED, interrupts, say, say_notes
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 CLUSTERS, SITES, ROWS, VALUES = "clusters.csv", "sites.csv", "membership.csv", "values.csv"
 # How cells were read, which `tallymc predict` must repeat for new rows.
@@ -108,3 +114,17 @@ def bicluster(
     results.write_results(estimator, out, tables, overwrite=overwrite)
     if interrupted:
         raise Exit(INTERRUPTED)
+
+
+def predict_rows(
+    fit: tm.BiClustering, files: list[Path], reading: Options
+) -> tuple[pd.DataFrame, list[str]]:
+    from tallymc.cli import inputs
+
+    if len(files) > 1:
+        raise tm.InputError("A bi-clustering takes its new rows from one file.")
+    rows = inputs.read_rows(files[0], reading)
+    probability = fit.predict_proba(rows)
+    table = probability.add_prefix("p_")
+    table.insert(0, "prediction", probability.idxmax(axis=1))
+    return table.rename_axis("id").reset_index(), rows.attrs["notes"]

@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import tallymc as tm
-from tallymc.cli import options
+from tallymc.cli import classify, cluster, options
 from tallymc.cli.options import Options
 from tallymc.cli.terminal import say, say_notes, warn
-from tallymc.errors import name_some
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
 
 Fit = Annotated[Path, Argument(metavar="FIT", help="A saved fit.nc, or the folder that holds it.")]
@@ -63,9 +61,11 @@ def predict(
     if not model.converged_:
         warn(model.convergence_report())
     if hasattr(model, "classes_"):
-        table, notes = _classify(model, counts, samples, reading)
+        table, notes = classify.predict_samples(
+            model, counts, samples, _as_in_training(model.trace_, reading)
+        )
     else:
-        table, notes = _assign(model, counts, reading)
+        table, notes = cluster.predict_rows(model, counts, _as_in_training(model.idata_, reading))
     say_notes(notes, to=sys.stdout if out else sys.stderr)
     if out is None:
         sys.stdout.buffer.write(as_csv(table))
@@ -97,45 +97,3 @@ def _fit_file(path: Path) -> Path:
 def _as_in_training(idata: xr.DataTree, reading: Options) -> Options:
     """The options that were given, over those with which the fit's own files were read."""
     return json.loads(idata.attrs.get("reading", "{}")) | options.given(reading, options.READING)
-
-
-def _classify(
-    fit: tm.OptimalBayesianClassifier, files: list[Path], sheet: Path | None, reading: Options
-) -> tuple[pd.DataFrame, list[str]]:
-    from tallymc.cli import inputs
-    from tallymc.obc.decision import conditional_error
-    from tallymc.obc.trace import schema_of
-
-    schema = schema_of(fit.trace_)
-    reading = _as_in_training(fit.trace_, reading)
-    counts = tm.read_counts(files, genes=schema.genes, **options.given(reading, options.COUNTS))
-    numeric = {term["column"]: "levels" not in term for term in schema.covariates.terms}
-    numeric |= {} if schema.depth_column is None else {schema.depth_column: True}
-    if sheet:
-        counts = inputs.SampleSheet(sheet, reading).add_columns(counts, numeric)
-    elif absent := [name for name in numeric if name not in counts]:
-        raise tm.InputError(f"The fit uses {name_some(absent)}: give a sheet with --samples.")
-
-    probability = fit.predict_proba(counts)
-    if len(strange := counts.index[fit.fits_no_class(counts)]):
-        warn(f"Far from every class, so that the call means little: {name_some(strange, 20)}.")
-    table = counts.index.to_frame(index=False).assign(
-        prediction=fit.classes_[probability.argmax(axis=1)],
-        conditional_error=conditional_error(probability),
-    )
-    table[[f"p_{label}" for label in fit.classes_]] = probability
-    return table, counts.attrs["notes"]
-
-
-def _assign(
-    fit: tm.BiClustering, files: list[Path], reading: Options
-) -> tuple[pd.DataFrame, list[str]]:
-    from tallymc.cli import inputs
-
-    if len(files) > 1:
-        raise tm.InputError("A bi-clustering takes its new rows from one file.")
-    rows = inputs.read_rows(files[0], _as_in_training(fit.idata_, reading))
-    probability = fit.predict_proba(rows)
-    table = probability.add_prefix("p_")
-    table.insert(0, "prediction", probability.idxmax(axis=1))
-    return table.rename_axis("id").reset_index(), rows.attrs["notes"]
