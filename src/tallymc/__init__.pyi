@@ -2,12 +2,12 @@ from . import datasets as datasets
 from . import plots as plots
 from . import studies as studies
 from .bicluster.estimator import BiClustering as BiClustering
+from .bicluster.model.distributions import BiClusterLikelihood as BiClusterLikelihood
+from .bicluster.model.distributions import EwensPitman as EwensPitman
 from .bicluster.model.statuses import Property as Property
 from .bicluster.model.statuses import Status as Status
 from .bicluster.model.statuses import default_statuses as default_statuses
 from .bicluster.simulate import planted_clusters as planted_clusters
-from .bicluster.with_pymc.distributions import BiClusterLikelihood as BiClusterLikelihood
-from .bicluster.with_pymc.distributions import EwensPitman as EwensPitman
 from .comparison import compare as compare
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError

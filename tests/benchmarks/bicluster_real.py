@@ -13,11 +13,11 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import tallymc as tm
-from tallymc.bicluster.model.encoding import encode
 from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import ewens_pitman
-from tallymc.bicluster.sampler.problem import prepare
-from tallymc.bicluster.sampler.search import search as best_partition
+from tallymc.bicluster.preprocessing.encoding import encode
+from tallymc.bicluster.steps.problem import prepare
+from tallymc.bicluster.steps.search import search as best_partition
 from tests.bicluster.exact import KPAX3
 
 NAMES = ("vote", "zika", "h3n2_ha1", "dengue_e", "rota_vp4")

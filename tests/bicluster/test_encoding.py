@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tallymc.bicluster.model.encoding import MISSING, UNSEEN, encode
+from tallymc.bicluster.preprocessing.encoding import MISSING, UNSEEN, encode
 from tallymc.errors import InputError
 from tests.bicluster.exact import table_of
 

@@ -15,8 +15,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import tallymc as tm
 from tallymc.bicluster.model.statuses import Property, Status, default_statuses
-from tallymc.bicluster.posterior.diagnostics import diagnose
-from tallymc.bicluster.sampler import running
+from tallymc.bicluster.steps import running
+from tallymc.bicluster.steps.diagnostics import diagnose
 from tests.bicluster import exact
 
 
@@ -78,7 +78,7 @@ def test_stuck_chains_are_pooled_and_their_rows_named(planted, monkeypatch):
         tallies = np.zeros((4, 100, 5, 2), int)
         return running.Run(partitions, np.zeros((4, 100)), tallies, 100, "budget", problem.plan)
 
-    monkeypatch.setattr("tallymc.bicluster.sampler.fitting.sample", stuck)
+    monkeypatch.setattr("tallymc.bicluster.fitting.sample", stuck)
     with pytest.warns(tm.ConvergenceWarning, match="co-clustering.*'sequence1'.*5 more"):
         rows = tm.BiClustering(random_state=0).fit(planted.table).row_table()
     assert rows["in_doubt"].tolist() == [True] * 10 + [False] * 80

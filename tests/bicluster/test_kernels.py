@@ -6,12 +6,12 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from tallymc.bicluster.model.encoding import encode
 from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import ewens_pitman
 from tallymc.bicluster.model.statuses import Property, Status, default_statuses
-from tallymc.bicluster.sampler.plans import with_differences
-from tallymc.bicluster.sampler.problem import prepare
+from tallymc.bicluster.preprocessing.encoding import encode
+from tallymc.bicluster.steps.plans import with_differences
+from tallymc.bicluster.steps.problem import prepare
 from tests.bicluster import exact
 
 NO_ROWS = np.zeros(0, np.int32)

@@ -4,10 +4,10 @@ import pytest
 from scipy.special import logsumexp
 
 import tallymc as tm
-from tallymc.bicluster.model.encoding import encode
 from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import ewens_pitman
 from tallymc.bicluster.model.statuses import Property, Status, default_statuses
+from tallymc.bicluster.preprocessing.encoding import encode
 from tests.bicluster import exact
 
 RANGES = [(0.5, -0.25), (0, 2), (-0.7, 2.1)]

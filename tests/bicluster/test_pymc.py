@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 
 import tallymc as tm
 from tallymc.bicluster.posterior.trace import Posterior
-from tallymc.bicluster.with_pymc.step import PartitionStep
+from tallymc.bicluster.steps.step import PartitionStep
 from tests.bicluster import exact
 
 TABLE = exact.VARIED[:5]

@@ -3,10 +3,10 @@
 import numpy as np
 
 import tallymc as tm
-from tallymc.bicluster.posterior.diagnostics import negligible
-from tallymc.bicluster.sampler import budget, running
-from tallymc.bicluster.sampler.lone_chain import LoneTuner
-from tallymc.bicluster.sampler.plans import tuned
+from tallymc.bicluster.steps import budget, running
+from tallymc.bicluster.steps.diagnostics import negligible
+from tallymc.bicluster.steps.lone_chain import LoneTuner
+from tallymc.bicluster.steps.plans import tuned
 from tests.bicluster import exact
 from tests.bicluster.test_kernels import SIGNIFICANCE, problem_of
 

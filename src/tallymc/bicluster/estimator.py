@@ -14,7 +14,6 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.model.encoding import encode
 from tallymc.bicluster.model.likelihood import Likelihood, MissingRule, NoiseRule
 from tallymc.bicluster.model.partitions import (
     DEFAULT_PRIOR,
@@ -24,6 +23,7 @@ from tallymc.bicluster.model.partitions import (
 )
 from tallymc.bicluster.model.statuses import Status, default_statuses
 from tallymc.bicluster.posterior.trace import Posterior, as_json, mean_hyperparameters
+from tallymc.bicluster.preprocessing.encoding import encode
 from tallymc.bicluster.results import Results
 from tallymc.errors import ConvergenceWarning, InputError
 from tallymc.io.fits import write_fit
@@ -115,15 +115,15 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         # A fit that is only loaded needs neither sampler, so each is imported here.
         model = None
         if self.prior is None:
-            from tallymc.bicluster.sampler.fitting import fit_by_kernels
+            from tallymc.bicluster.fitting import fit_by_kernels
 
             threads = self.threads or os.cpu_count() or 1
             idata = fit_by_kernels(
                 likelihood, self.discount, self.concentration, threads=threads, **run
             )
         else:
-            from tallymc.bicluster.with_pymc.fitting import fit_by_pymc
-            from tallymc.bicluster.with_pymc.model import build_model
+            from tallymc.bicluster.model.model import build_model
+            from tallymc.bicluster.pymc_fitting import fit_by_pymc
 
             model = build_model(likelihood, self.discount, self.concentration, self.prior)
             idata = fit_by_pymc(model, **run)
@@ -138,7 +138,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         """
         import pymc as pm
 
-        from tallymc.bicluster.with_pymc.fitting import adopt_trace
+        from tallymc.bicluster.pymc_fitting import adopt_trace
 
         model = pm.modelcontext(model)
         idata = adopt_trace(idata, model)
@@ -170,7 +170,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
                     f"This fit's prior was {settings['prior']}, and a saved fit holds no code. "
                     "Give the function again with set_params(prior=...)."
                 )
-            from tallymc.bicluster.with_pymc.model import build_model
+            from tallymc.bicluster.model.model import build_model
 
             prior = self.prior if settings["prior"] else None
             self._model = build_model(
@@ -187,7 +187,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         labels = as_partition(labels, likelihood.encoding.rows)
         gamma, discount, concentration = mean_hyperparameters(self.idata_, likelihood)
         if self.idata_["hyperparameters"].attrs.get("partition_prior") == "custom":
-            from tallymc.bicluster.with_pymc.fitting import log_prior_at_means
+            from tallymc.bicluster.pymc_fitting import log_prior_at_means
 
             log_prior = log_prior_at_means(self.model_, self.idata_, labels)
         else:

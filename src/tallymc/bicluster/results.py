@@ -8,12 +8,13 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.kernels.layout import MOVES
-from tallymc.bicluster.model.encoding import MISSING, Encoding
+from tallymc.bicluster.model.partitions import coclustering
 from tallymc.bicluster.posterior import summaries
-from tallymc.bicluster.posterior.coclustering import Loss, coclustering, least_loss
+from tallymc.bicluster.posterior.point_estimates import Loss, least_loss
 from tallymc.bicluster.posterior.prediction import cluster_probabilities
 from tallymc.bicluster.posterior.trace import Posterior
+from tallymc.bicluster.preprocessing.encoding import MISSING, Encoding
+from tallymc.bicluster.steps.layout import MOVES
 from tallymc.errors import InputError, name_some
 
 MOST_COCLUSTERED_ROWS = 30_000

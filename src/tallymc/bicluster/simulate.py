@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tallymc.bicluster.model.encoding import MISSING, batches
+from tallymc.bicluster.preprocessing.encoding import MISSING, batches
 from tallymc.errors import InputError
 
 AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"

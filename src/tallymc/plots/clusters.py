@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.model.encoding import MISSING
+from tallymc.bicluster.preprocessing.encoding import MISSING
 from tallymc.plots.style import GREY, PALETTE, literal, new_axes
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""The table and its probability, in NumPy: 0/1 columns, their statuses, and partitions."""
+"""The likelihood, the priors, and their distributions in a PyMC model."""

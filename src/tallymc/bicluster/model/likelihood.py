@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import gammaln
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
-from tallymc.bicluster.model.encoding import MISSING, Encoding, batches
 from tallymc.bicluster.model.statuses import NOISE, STRENGTH, Property, Status, default_statuses
+from tallymc.bicluster.preprocessing.encoding import MISSING, Encoding, batches
 from tallymc.errors import InputError, one_of
 
 type MissingRule = Literal["marginalize", "absent"]
@@ -224,3 +224,8 @@ def _rising(shape: FloatArray, count: IntArray) -> FloatArray:
     if shape.size and (shape == shape[0]).all() and count.max() < count.size:
         return (gammaln(shape[0] + np.arange(count.max() + 1)) - gammaln(shape[0]))[count]
     return gammaln(shape + count) - gammaln(shape)
+
+
+def draw_category(probability: FloatArray, rng: np.random.Generator) -> IntArray:
+    """One draw along the first axis, for each position on the others."""
+    return (rng.random(probability.shape[1:]) > probability.cumsum(axis=0)[:-1]).sum(axis=0)

@@ -9,9 +9,11 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import gammaln
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.bicluster.preprocessing.mismatches import mismatch_rates
 from tallymc.errors import InputError, name_some
 
 UNMATCHED = -1
+MOST_DRAWS = 30_000
 DEFAULT_PRIOR = {"discount": 0.5, "concentration": -0.25}
 
 
@@ -120,3 +122,14 @@ def match_clusters(labels: IntArray, reference: IntArray) -> IntArray:
     match = np.full(len(shared), UNMATCHED)
     match[own] = np.where(shared[own, other] > 0, other, UNMATCHED)
     return match
+
+
+def coclustering(partitions: IntArray) -> FloatArray:
+    """(row, row) share of the (draw, row) partitions that put two rows together."""
+    partitions = partitions[:: -(-len(partitions) // MOST_DRAWS)]
+    # Rows that never part are compared once.
+    firsts, group = distinct_rows(partitions.T)
+    history = partitions.T[firsts].copy()
+    rates = np.empty((len(history), len(history)), np.float32)
+    mismatch_rates(history, history, rates)
+    return (1 - rates)[np.ix_(group, group)]

@@ -7,10 +7,10 @@ import pandas as pd
 from scipy.special import softmax
 
 from tallymc.arrays import FloatArray
-from tallymc.bicluster.model.encoding import batches
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, normalise
 from tallymc.bicluster.model.partitions import UNMATCHED, match_clusters, overlap
 from tallymc.bicluster.posterior.trace import Draw, Posterior
+from tallymc.bicluster.preprocessing.encoding import batches
 from tallymc.sampling.threads import one_blas_thread
 
 

@@ -7,9 +7,9 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.model.encoding import batches
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, fit_status, normalise
 from tallymc.bicluster.posterior.trace import Draw, Posterior
+from tallymc.bicluster.preprocessing.encoding import batches
 from tallymc.sampling.threads import one_blas_thread
 
 # What a row can have in a column. It takes that out of the counts when it leaves.

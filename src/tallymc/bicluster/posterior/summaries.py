@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.model.likelihood import Likelihood, StatusFit, normalise
+from tallymc.bicluster.model.likelihood import Likelihood, StatusFit, draw_category, normalise
 from tallymc.bicluster.model.partitions import match_clusters, overlap
 from tallymc.bicluster.model.statuses import CHARACTERISTIC
 from tallymc.bicluster.posterior.trace import Draw, Posterior
@@ -113,8 +113,3 @@ def fit_draw(likelihood: Likelihood, draw: Draw) -> tuple[list[StatusFit], Float
     counts = likelihood.count(draw.labels)
     fits = likelihood.fit_statuses(counts, len(counts.ones))
     return fits, normalise(likelihood.log_joint(fits, draw.gamma))[0]
-
-
-def draw_category(probability: FloatArray, rng: np.random.Generator) -> IntArray:
-    """One draw along the first axis, for each position on the others."""
-    return (rng.random(probability.shape[1:]) > probability.cumsum(axis=0)[:-1]).sum(axis=0)

@@ -11,10 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.model.encoding import Encoding
 from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import distinct_rows, seating
 from tallymc.bicluster.model.statuses import statuses_as_lists, statuses_from_lists
+from tallymc.bicluster.preprocessing.encoding import Encoding
 
 # Summaries average over as many draws as fit in about this time, within these limits.
 SUMMARY_SECONDS = 1.5

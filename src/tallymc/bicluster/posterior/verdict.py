@@ -7,9 +7,9 @@ import xarray as xr
 from tallymc.arrays import IntArray
 from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import largest_first
-from tallymc.bicluster.posterior.diagnostics import Diagnosis, diagnose
 from tallymc.bicluster.posterior.summaries import membership_by_chain
 from tallymc.bicluster.posterior.trace import store_table
+from tallymc.bicluster.steps.diagnostics import Diagnosis, diagnose
 from tallymc.errors import name_some
 from tallymc.io.fits import stamp
 

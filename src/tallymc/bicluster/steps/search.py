@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.kernels.layout import Plan
-from tallymc.bicluster.sampler.plans import with_differences
-from tallymc.bicluster.sampler.problem import Problem
+from tallymc.bicluster.steps.layout import Plan
+from tallymc.bicluster.steps.plans import with_differences
+from tallymc.bicluster.steps.problem import Problem
 from tallymc.progress import progress
 
 # The posterior is raised to these powers in turn. At the last, only gains are accepted.

@@ -14,8 +14,8 @@ import math
 import numpy as np
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.kernels.layout import FEWER, GIBBS, SAME, Plan, Scratch, State, Table, Target
-from tallymc.bicluster.kernels.transfer import (
+from tallymc.bicluster.steps.layout import FEWER, GIBBS, SAME, Plan, Scratch, State, Table, Target
+from tallymc.bicluster.steps.transfer import (
     accept,
     describe_proposal,
     entries_of,

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from tallymc.arrays import BoolArray
-from tallymc.bicluster.kernels.layout import (
+from tallymc.bicluster.steps.layout import (
     BLOCK,
     NEW_A,
     NEW_B,
@@ -19,7 +19,7 @@ from tallymc.bicluster.kernels.layout import (
     Table,
     Target,
 )
-from tallymc.bicluster.kernels.transfer import accept, below, gain, has_room, propose
+from tallymc.bicluster.steps.transfer import accept, below, gain, has_room, propose
 from tallymc.sampling.compiled import part, pasted
 
 # The r-th nearest cluster is proposed with weight 1 / r ** 2, and a new one with this.

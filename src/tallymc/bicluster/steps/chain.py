@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
-from tallymc.bicluster.kernels.layout import MOVES, Plan, Table, Target, allocate
-from tallymc.bicluster.kernels.sweeps import MARGIN, run_sweeps
+from tallymc.bicluster.steps.layout import MOVES, Plan, Table, Target, allocate
+from tallymc.bicluster.steps.sweeps import MARGIN, run_sweeps
 
 
 class Draws(NamedTuple):

@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 from tallymc.arrays import IntArray
 from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import in_order_of_appearance
-from tallymc.bicluster.with_pymc.random_variables import EwensPitmanRV, TableRV
+from tallymc.bicluster.model.random_variables import EwensPitmanRV, TableRV
 from tallymc.errors import InputError
 
 

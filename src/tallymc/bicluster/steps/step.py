@@ -10,7 +10,11 @@ from pymc.step_methods import BlockedStep
 from pymc.step_methods.compound import Competence
 
 from tallymc.arrays import BoolArray, IntArray
-from tallymc.bicluster.kernels.layout import (
+from tallymc.bicluster.model.partitions import ewens_pitman, in_order_of_appearance
+from tallymc.bicluster.model.random_variables import EwensPitmanRV
+from tallymc.bicluster.model.structure import find_structure
+from tallymc.bicluster.steps.chain import Chain
+from tallymc.bicluster.steps.layout import (
     BLOCK,
     GIBBS,
     MERGE,
@@ -20,12 +24,8 @@ from tallymc.bicluster.kernels.layout import (
     STAT_NAMES,
     Plan,
 )
-from tallymc.bicluster.model.partitions import ewens_pitman, in_order_of_appearance
-from tallymc.bicluster.sampler.chain import Chain
-from tallymc.bicluster.sampler.lone_chain import LoneTuner
-from tallymc.bicluster.sampler.problem import STARTING_COUNTS, prepare
-from tallymc.bicluster.with_pymc.random_variables import EwensPitmanRV
-from tallymc.bicluster.with_pymc.structure import find_structure
+from tallymc.bicluster.steps.lone_chain import LoneTuner
+from tallymc.bicluster.steps.problem import STARTING_COUNTS, prepare
 from tallymc.errors import InputError
 
 type Point = dict[str, Any]

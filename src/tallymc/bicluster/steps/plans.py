@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
-from tallymc.bicluster.kernels.layout import Plan
-from tallymc.bicluster.sampler.trees import Tree
+from tallymc.bicluster.steps.layout import Plan
+from tallymc.bicluster.steps.trees import Tree
 
 # Gibbs moves can shift a few rows one by one, so larger nodes are tried up to this much more often.
 MOST_NODE_WEIGHT = 4

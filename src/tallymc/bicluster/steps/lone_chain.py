@@ -3,9 +3,9 @@
 import numpy as np
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.sampler.plans import tuned, with_differences
-from tallymc.bicluster.sampler.problem import Problem
-from tallymc.bicluster.sampler.running import SHORT_STAGE, scout
+from tallymc.bicluster.steps.plans import tuned, with_differences
+from tallymc.bicluster.steps.problem import Problem
+from tallymc.bicluster.steps.running import SHORT_STAGE, scout
 
 EXPLORING_STEPS = 50
 

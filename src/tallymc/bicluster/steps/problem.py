@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.kernels.layout import Plan, Target
 from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import PartitionPrior
-from tallymc.bicluster.sampler import budget
-from tallymc.bicluster.sampler.chain import Chain
-from tallymc.bicluster.sampler.packing import Packed, pack
-from tallymc.bicluster.sampler.plans import first_plan
-from tallymc.bicluster.sampler.trees import Tree, grow_trees
+from tallymc.bicluster.steps import budget
+from tallymc.bicluster.steps.chain import Chain
+from tallymc.bicluster.steps.layout import Plan, Target
+from tallymc.bicluster.steps.packing import Packed, pack
+from tallymc.bicluster.steps.plans import first_plan
+from tallymc.bicluster.steps.trees import Tree, grow_trees
 
 # Numbers of clusters that the chains start from, in turn: too few, too many, and in between.
 STARTING_COUNTS = (8, 50, 1, 20)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from tallymc.bicluster.model.distributions import BiClusterLikelihood, EwensPitman
 from tallymc.bicluster.model.likelihood import Likelihood
-from tallymc.bicluster.with_pymc.distributions import BiClusterLikelihood, EwensPitman
 from tallymc.errors import InputError
 
 

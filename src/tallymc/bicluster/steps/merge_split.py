@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tallymc.bicluster.kernels.layout import (
+from tallymc.bicluster.steps.layout import (
     MERGE,
     REALLOCATE,
     SPLIT,
@@ -14,7 +14,7 @@ from tallymc.bicluster.kernels.layout import (
     Table,
     Target,
 )
-from tallymc.bicluster.kernels.transfer import accept, below, entries_of, gain, has_room, propose
+from tallymc.bicluster.steps.transfer import accept, below, entries_of, gain, has_room, propose
 from tallymc.sampling.compiled import log, part, pasted
 
 # Of anchors in different clusters; the other pairs are reallocated.

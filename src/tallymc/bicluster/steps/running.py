@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.kernels.layout import Plan
-from tallymc.bicluster.model.encoding import smallest_integer
-from tallymc.bicluster.posterior.diagnostics import LEAST_DRAWS, diagnose, negligible, tie_rounding
-from tallymc.bicluster.sampler.budget import Budget
-from tallymc.bicluster.sampler.chain import Draws
-from tallymc.bicluster.sampler.plans import tuned
-from tallymc.bicluster.sampler.problem import Problem
+from tallymc.bicluster.preprocessing.encoding import smallest_integer
+from tallymc.bicluster.steps.budget import Budget
+from tallymc.bicluster.steps.chain import Draws
+from tallymc.bicluster.steps.diagnostics import LEAST_DRAWS, diagnose, negligible, tie_rounding
+from tallymc.bicluster.steps.layout import Plan
+from tallymc.bicluster.steps.plans import tuned
+from tallymc.bicluster.steps.problem import Problem
 from tallymc.progress import progress
 
 # Sweeps in a stage of the warm-up, at first. Stages lengthen if it goes on.

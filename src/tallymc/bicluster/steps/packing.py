@@ -7,10 +7,10 @@ import pandas as pd
 from scipy.special import gammaln
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
-from tallymc.bicluster.kernels.layout import CHUNK, Table, Target
-from tallymc.bicluster.model.encoding import batches
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, fit_status
 from tallymc.bicluster.model.partitions import PartitionPrior, distinct_rows
+from tallymc.bicluster.preprocessing.encoding import batches
+from tallymc.bicluster.steps.layout import CHUNK, Table, Target
 
 MOST_TABULATED = 2**22
 

@@ -11,17 +11,17 @@ from pymc.distributions.shape_utils import convert_shape
 from pymc.logprob.abstract import _logprob
 from pytensor.tensor import TensorVariable
 
-from tallymc.bicluster.model.encoding import encode
 from tallymc.bicluster.model.likelihood import Likelihood, MissingRule, NoiseRule
 from tallymc.bicluster.model.partitions import check_ewens_pitman
-from tallymc.bicluster.model.statuses import Status, default_statuses
-from tallymc.bicluster.with_pymc.random_variables import (
+from tallymc.bicluster.model.random_variables import (
     EwensPitmanRV,
     IsGiven,
     StatusEvidence,
     TableRV,
 )
-from tallymc.bicluster.with_pymc.step import PartitionStep
+from tallymc.bicluster.model.statuses import Status, default_statuses
+from tallymc.bicluster.preprocessing.encoding import encode
+from tallymc.bicluster.steps.step import PartitionStep
 from tallymc.errors import InputError
 
 pm.step_methods.STEP_METHODS.append(PartitionStep)

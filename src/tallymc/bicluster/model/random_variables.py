@@ -11,13 +11,12 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.model.likelihood import Counts, Likelihood, normalise
+from tallymc.bicluster.model.likelihood import Counts, Likelihood, draw_category, normalise
 from tallymc.bicluster.model.partitions import (
     check_ewens_pitman,
     in_order_of_appearance,
     seating,
 )
-from tallymc.bicluster.posterior.summaries import draw_category
 
 # These operations are NumPy code by design, which PyTensor would point out at every compilation.
 warnings.filterwarnings(

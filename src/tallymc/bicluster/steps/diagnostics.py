@@ -8,8 +8,7 @@ import pandas as pd
 from scipy.special import entr
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
-from tallymc.bicluster.model.partitions import distinct_rows, overlap
-from tallymc.bicluster.posterior.coclustering import coclustering
+from tallymc.bicluster.model.partitions import coclustering, distinct_rows, overlap
 
 MOST_R_HAT = 1.05
 LEAST_ESS = 100

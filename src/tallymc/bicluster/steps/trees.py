@@ -7,9 +7,9 @@ from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
 from scipy.spatial.distance import squareform
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.kernels.mismatches import mismatch_rates
-from tallymc.bicluster.model.encoding import MISSING, batches
-from tallymc.bicluster.sampler.packing import Packed
+from tallymc.bicluster.preprocessing.encoding import MISSING, batches
+from tallymc.bicluster.preprocessing.mismatches import mismatch_rates
+from tallymc.bicluster.steps.packing import Packed
 
 METHODS = ("ward", "average", "ward", "complete", "ward", "average", "weighted", "ward")
 # A tree links this many rows, on this many sites. Other rows hang on the nearest linked one.

@@ -1,4 +1,4 @@
-"""Co-clustering probabilities, and the partitions that summarise them best."""
+"""The partitions of least expected loss over the draws."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -7,31 +7,18 @@ import numpy as np
 from scipy.special import xlogy
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.kernels.mismatches import mismatch_rates
 from tallymc.bicluster.model.partitions import distinct_rows, largest_first, overlap
 from tallymc.errors import one_of
 from tallymc.sampling.threads import one_blas_thread
 
 type Loss = Literal["binder", "vi"]
 
-MOST_DRAWS = 30_000
 # Up to a constant, either loss between two partitions is the sum of f over the sizes of their
 # clusters, less twice its sum over the sizes of the clusters' intersections.
 SIZE_FUNCTIONS: dict[str, Callable[[np.ndarray], FloatArray]] = {
     "binder": np.square,
     "vi": lambda size: xlogy(size, size),
 }
-
-
-def coclustering(partitions: IntArray) -> FloatArray:
-    """(row, row) share of the (draw, row) partitions that put two rows together."""
-    partitions = partitions[:: -(-len(partitions) // MOST_DRAWS)]
-    # Rows that never part are compared once.
-    firsts, group = distinct_rows(partitions.T)
-    history = partitions.T[firsts].copy()
-    rates = np.empty((len(history), len(history)), np.float32)
-    mismatch_rates(history, history, rates)
-    return (1 - rates)[np.ix_(group, group)]
 
 
 @one_blas_thread()

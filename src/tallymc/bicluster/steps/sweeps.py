@@ -3,11 +3,11 @@
 import numpy as np
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
-from tallymc.bicluster.kernels.blocks import block_move
-from tallymc.bicluster.kernels.gibbs import gibbs_moves
-from tallymc.bicluster.kernels.layout import SAME, Plan, Scratch, State, Table, Target
-from tallymc.bicluster.kernels.merge_split import pair_move
-from tallymc.bicluster.kernels.transfer import load, must_halt
+from tallymc.bicluster.steps.blocks import block_move
+from tallymc.bicluster.steps.gibbs import gibbs_moves
+from tallymc.bicluster.steps.layout import SAME, Plan, Scratch, State, Table, Target
+from tallymc.bicluster.steps.merge_split import pair_move
+from tallymc.bicluster.steps.transfer import load, must_halt
 from tallymc.sampling.compiled import kernel
 
 # Free slots that each draw starts with, unless the rows could not fill them.

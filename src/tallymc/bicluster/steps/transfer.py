@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.kernels.layout import NEW_A, NEW_B, SAME, Plan, State, Table, Target
+from tallymc.bicluster.steps.layout import NEW_A, NEW_B, SAME, Plan, State, Table, Target
 from tallymc.sampling.compiled import exp, inlined, log, part, pasted
 
 PROPOSED = 3

@@ -9,22 +9,22 @@ import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.model.encoding import smallest_integer
 from tallymc.bicluster.model.partitions import (
     DEFAULT_PRIOR,
     distinct_rows,
     ewens_pitman,
     in_order_of_appearance,
 )
-from tallymc.bicluster.posterior.diagnostics import tie_rounding
+from tallymc.bicluster.model.structure import Structure, find_structure
+from tallymc.bicluster.posterior.seating import seating_tilt
 from tallymc.bicluster.posterior.trace import mean_hyperparameters
 from tallymc.bicluster.posterior.verdict import conclude
-from tallymc.bicluster.sampler.budget import Budget
-from tallymc.bicluster.sampler.problem import STARTING_COUNTS, prepare
-from tallymc.bicluster.sampler.search import polish
-from tallymc.bicluster.with_pymc.seating import seating_tilt
-from tallymc.bicluster.with_pymc.step import PartitionStep, Point
-from tallymc.bicluster.with_pymc.structure import Structure, find_structure
+from tallymc.bicluster.preprocessing.encoding import smallest_integer
+from tallymc.bicluster.steps.budget import Budget
+from tallymc.bicluster.steps.diagnostics import tie_rounding
+from tallymc.bicluster.steps.problem import STARTING_COUNTS, prepare
+from tallymc.bicluster.steps.search import polish
+from tallymc.bicluster.steps.step import PartitionStep, Point
 from tallymc.errors import InputError
 from tallymc.progress import progress
 from tallymc.sampling.threads import one_blas_thread

@@ -4,13 +4,13 @@ import numpy as np
 import xarray as xr
 
 from tallymc.arrays import IntArray
-from tallymc.bicluster.kernels.layout import STAT_NAMES
 from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import ewens_pitman, in_order_of_appearance
 from tallymc.bicluster.posterior.verdict import conclude
-from tallymc.bicluster.sampler.problem import prepare
-from tallymc.bicluster.sampler.running import sample
-from tallymc.bicluster.sampler.search import polish, search
+from tallymc.bicluster.steps.layout import STAT_NAMES
+from tallymc.bicluster.steps.problem import prepare
+from tallymc.bicluster.steps.running import sample
+from tallymc.bicluster.steps.search import polish, search
 from tallymc.errors import InputError
 from tallymc.sampling.settings import by_draw
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallymc.bicluster.kernels.layout import Plan, Table
+from tallymc.bicluster.steps.layout import Plan, Table
 
 # A chain's default budget, and its limits in sweeps. More than the usual draws raise all three.
 CHAIN_SECONDS = 40

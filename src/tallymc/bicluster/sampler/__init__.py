@@ -1,1 +1,0 @@
-"""What drives the kernels: the search, and chains that run until they agree."""

@@ -1,0 +1,1 @@
+"""The step method for partitions, its compiled moves, and the search for the best partition."""
