@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tallymc.mp.data import TrainingData
+from tallymc.classifier.preprocessing.data import TrainingData
 
 
 def table_of(counts, label_index, depth=None, covariates=None):

@@ -5,7 +5,7 @@ import pytest
 from sklearn.dummy import DummyClassifier
 
 import tallymc as tm
-from tallymc.obc.scores import leave_one_out
+from tallymc.classifier.scores import leave_one_out
 from tests.counts import paper, simulate
 
 

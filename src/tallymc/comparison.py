@@ -12,9 +12,9 @@ from arviz_stats.utils import ELPDData, ELPDDataLOO
 
 from tallymc.bicluster.estimator import BiClustering
 from tallymc.bicluster.posterior import scoring
+from tallymc.classifier.estimator import OptimalBayesianClassifier
+from tallymc.classifier.scores import count_scores, label_scores
 from tallymc.errors import InputError, name_some
-from tallymc.obc.classifier import OptimalBayesianClassifier
-from tallymc.obc.scores import count_scores, label_scores
 
 
 def compare(fits: Mapping[str, Any], score: Literal["data", "labels"] = "data") -> pd.DataFrame:

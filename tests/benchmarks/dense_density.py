@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from tallymc.mp.data import Samples
-from tallymc.obc.predictive import predictive_of
+from tallymc.classifier.posterior.predictive import predictive_of
+from tallymc.classifier.preprocessing.data import Samples
 from tests.counts import paper, simulate
 
 

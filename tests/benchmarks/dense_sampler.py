@@ -14,12 +14,12 @@ from arviz_stats.base import array_stats
 from scipy.special import gammaln
 
 import tallymc as tm
-from tallymc.mp.assignment import offer_gibbs_step
-from tallymc.mp.dense.calibration import calibrate
-from tallymc.mp.dense.gibbs import gibbs
-from tallymc.mp.dense.state import advance, dispersed_start
-from tallymc.mp.dense.structure import blocks_of
-from tallymc.obc.trace import data_of
+from tallymc.classifier.fitting.moment_prior import calibrate
+from tallymc.classifier.model.distributions import offer_gibbs_step
+from tallymc.classifier.posterior.trace import data_of
+from tallymc.classifier.steps.dense_gibbs import gibbs
+from tallymc.classifier.steps.dense_graph import blocks_of
+from tallymc.classifier.steps.dense_state import advance, dispersed_start
 from tests.counts import paper, simulate
 
 

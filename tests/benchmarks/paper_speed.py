@@ -6,7 +6,7 @@ import numpy as np
 
 import tallymc as tm
 from tallymc import studies
-from tallymc.mp.dense.calibration import calibrate
+from tallymc.classifier.fitting.moment_prior import calibrate
 
 GENES = ["gene01", "gene02", "gene03", "gene04"]
 PROBLEMS, N_PER_CLASS, N_TEST_PER_CLASS = 10, 20, 3000

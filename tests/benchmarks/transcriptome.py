@@ -16,11 +16,11 @@ import pandas as pd
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
 import tallymc as tm
-from tallymc.mp.genes import best_genes
-from tallymc.obc import trace
-from tallymc.obc.folds import assign_folds, held_out
-from tallymc.obc.tables import Schema
-from tallymc.obc.training import quick_log_density
+from tallymc.classifier.fitting import quick_log_density
+from tallymc.classifier.posterior import trace
+from tallymc.classifier.preprocessing.screening import best_genes
+from tallymc.classifier.preprocessing.tables import Schema
+from tallymc.classifier.validation.folds import assign_folds, held_out
 from tallymc.studies.peers import strong_peers
 
 SETS = ["tcga_lung", "tcga_kidney_mirna", "cervical_mirna", "alzheimer_mirna", "pickrell_sex"]

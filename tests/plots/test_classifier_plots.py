@@ -7,7 +7,7 @@ from scipy.stats import gmean
 
 import tallymc as tm
 from tallymc import plots, studies
-from tallymc.obc.error import ErrorEstimate
+from tallymc.classifier.posterior.error import ErrorEstimate
 
 # Names that matplotlib would take for mathematics, or would leave out of a legend.
 ODD = r"$\nope$", "_hidden"

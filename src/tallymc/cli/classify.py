@@ -62,7 +62,10 @@ def fit(
         Literal["auto", "gibbs", "nuts", "nutpie", "metropolis"],
         Option(metavar="NAME", help="auto, gibbs, nuts, nutpie or metropolis."),
     ] = "auto",
-    draws: Annotated[int, Option(min=1, metavar="N", help="Draws to keep from each chain.")] = 1000,
+    draws: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Draws to keep from each chain; by default up to 1,000."),
+    ] = None,
     chains: options.Chains = 4,
     **reading: Any,
 ) -> None:
@@ -99,7 +102,7 @@ def fit(
         depth_column=depth_column,
         covariate_columns=list(covariates) or None,
         sampler=sampler,
-        draws=draws,
+        draws=draws or "auto",
         chains=chains,
         random_state=seed,
     ).fit(table, classes, groups)
@@ -119,9 +122,9 @@ def _parse_genes(text: str) -> str | int | list[str]:
 def predict_samples(
     fit: tm.OptimalBayesianClassifier, files: list[Path], sheet: Path | None, reading: Options
 ) -> tuple[pd.DataFrame, list[str]]:
+    from tallymc.classifier.posterior.decision import conditional_error
+    from tallymc.classifier.posterior.trace import schema_of
     from tallymc.cli import inputs
-    from tallymc.obc.decision import conditional_error
-    from tallymc.obc.trace import schema_of
 
     schema = schema_of(fit.trace_)
     counts = tm.read_counts(files, genes=schema.genes, **options.given(reading, options.COUNTS))

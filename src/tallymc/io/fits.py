@@ -11,7 +11,7 @@ from tallymc.errors import InputError
 from tallymc.io.files import FilePath
 from tallymc.io.outputs import staged
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODELS = ("classifier", "biclustering")
 MAX_UNPACKED_BYTES = 32 * 2**30
 COMPRESSED = {"zlib": True, "complevel": 1}

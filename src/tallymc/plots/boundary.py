@@ -14,16 +14,16 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
 from tallymc.arrays import FloatArray
+from tallymc.classifier.posterior.decision import class_probabilities, conditional_error
+from tallymc.classifier.posterior.predictive import predictive_of
+from tallymc.classifier.posterior.trace import class_prior_of, data_of
+from tallymc.classifier.preprocessing.data import Samples, TrainingData
+from tallymc.classifier.preprocessing.screening import choose_genes
 from tallymc.errors import InputError
-from tallymc.mp.data import Samples, TrainingData
-from tallymc.mp.genes import choose_genes
-from tallymc.obc.decision import class_probabilities, conditional_error
-from tallymc.obc.predictive import predictive_of
-from tallymc.obc.trace import class_prior_of, data_of
 from tallymc.plots.style import MARKERS, PALETTE, literal, new_axes
 
 if TYPE_CHECKING:
-    from tallymc.obc.classifier import OptimalBayesianClassifier
+    from tallymc.classifier.estimator import OptimalBayesianClassifier
 
 _GRID = 45
 _ERROR_LEVELS = 0.01, 0.05, 0.2

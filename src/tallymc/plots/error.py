@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from tallymc.plots.style import MARKERS, PALETTE, literal, new_axes
 
 if TYPE_CHECKING:
-    from tallymc.obc.error import ErrorEstimate
+    from tallymc.classifier.posterior.error import ErrorEstimate
 
 _AXIS_NAMES = {"n_train": "training samples", "mean_gap": "gap between the classes' log means"}
 

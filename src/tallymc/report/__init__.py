@@ -13,7 +13,7 @@ from tallymc.report.page import Page
 
 if TYPE_CHECKING:
     from tallymc.bicluster.estimator import BiClustering
-    from tallymc.obc.classifier import OptimalBayesianClassifier
+    from tallymc.classifier.estimator import OptimalBayesianClassifier
 
     type Fit = OptimalBayesianClassifier | BiClustering
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from tallymc import plots
+from tallymc.classifier.estimator import OptimalBayesianClassifier
+from tallymc.classifier.posterior.error import ErrorEstimate
+from tallymc.classifier.posterior.trace import data_of, n_draws_of
 from tallymc.errors import counted, name_some
-from tallymc.obc.classifier import OptimalBayesianClassifier
-from tallymc.obc.error import ErrorEstimate
-from tallymc.obc.trace import data_of, n_draws_of
 from tallymc.report.page import Page, Section, percent
 
 MOST_GENES = 15

@@ -35,6 +35,11 @@ class Convergence:
     largest_rhat: float = STRICT.rhat
     smallest_ess: int = STRICT.ess
 
+    @classmethod
+    def unchecked(cls) -> "Convergence":
+        """For a short chain whose errors average out over many fits."""
+        return cls(np.inf, "not checked", 0.0, "likewise", 0)
+
     @property
     def converged(self) -> bool:
         return (
@@ -42,6 +47,9 @@ class Convergence:
             and self.ess >= self.smallest_ess
             and not self.divergences
         )
+
+    def with_divergences(self, divergences: int) -> "Convergence":
+        return replace(self, divergences=divergences)
 
     def __str__(self) -> str:
         figures = (
@@ -61,7 +69,8 @@ class Convergence:
         if self.divergences:
             advice += (
                 f" NUTS diverged {self.divergences:,} times, so it may have missed part of the "
-                "posterior: write scale priors in non-centred form, or tighten them."
+                "posterior: pass nuts={'target_accept': 0.95}, write scale priors in non-"
+                "centred form, or tighten them."
             )
         return advice
 

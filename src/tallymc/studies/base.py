@@ -8,12 +8,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
+from tallymc.classifier.preprocessing.data import Samples, TrainingData
 from tallymc.classifier.preprocessing.depth import NORMALIZATIONS
+from tallymc.classifier.preprocessing.screening import choose_genes
+from tallymc.classifier.preprocessing.tables import CountsMixin, Schema
+from tallymc.classifier.settings import check_genes
 from tallymc.errors import one_of
-from tallymc.mp.data import Samples, TrainingData
-from tallymc.mp.genes import choose_genes
-from tallymc.obc.settings import check_genes
-from tallymc.obc.tables import CountsMixin, Schema
 
 
 class CountClassifier(CountsMixin, BaseEstimator, ABC):

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from tallymc.arrays import IntArray
+from tallymc.classifier.posterior.decision import ClassPrior
+from tallymc.classifier.preprocessing.data import TrainingData
 from tallymc.classifier.preprocessing.depth import RankedCounts
+from tallymc.classifier.preprocessing.tables import Schema, as_frame, by_sample, samples_in_rows
 from tallymc.errors import InputError, name_some
-from tallymc.mp.data import TrainingData
-from tallymc.obc.decision import ClassPrior
-from tallymc.obc.tables import Schema, as_frame, by_sample, samples_in_rows
 from tallymc.studies.problems import Seed
 from tallymc.studies.results import Study
 from tallymc.studies.running import check_classifiers, conditions_of, run_study

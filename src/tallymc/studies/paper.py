@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tallymc.classifier.estimator import OptimalBayesianClassifier
+from tallymc.classifier.preprocessing.tables import Schema
 from tallymc.errors import InputError, name_some
-from tallymc.obc.classifier import OptimalBayesianClassifier
-from tallymc.obc.tables import Schema
 from tallymc.studies.holdout import holdout_study
 from tallymc.studies.peers import paper_peers
 from tallymc.studies.problems import hc_problem, ic_problem

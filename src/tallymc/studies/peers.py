@@ -13,8 +13,8 @@ from sklearn.svm import SVC
 from sklearn.utils.metaestimators import available_if
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.classifier.preprocessing.data import Samples, TrainingData
 from tallymc.errors import InputError
-from tallymc.mp.data import Samples, TrainingData
 from tallymc.studies.base import CountClassifier
 
 # Shrinkage LDA solves with a dense covariance, whose cost is cubic in the genes.

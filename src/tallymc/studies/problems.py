@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import invwishart
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.mp.data import TrainingData
+from tallymc.classifier.preprocessing.data import TrainingData
 
 type Seed = int | np.random.Generator | None
 

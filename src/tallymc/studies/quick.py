@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.classifier.fitting import DenseFamily
+from tallymc.classifier.fitting.moment_prior import PAIRS
+from tallymc.classifier.model.priors import MPPrior
+from tallymc.classifier.posterior.decision import class_probabilities
+from tallymc.classifier.posterior.error import optimal_rule
+from tallymc.classifier.preprocessing.data import Samples, TrainingData
+from tallymc.classifier.settings import Settings
 from tallymc.errors import one_of
-from tallymc.mp.data import Samples, TrainingData
-from tallymc.mp.dense.calibration import PAIRS
-from tallymc.mp.dense.sampling import short_chain
-from tallymc.mp.priors import MPPrior
-from tallymc.obc.decision import class_probabilities
-from tallymc.obc.densities.dense import MixtureDensities, class_components
-from tallymc.obc.error.rules import optimal_rule
-from tallymc.obc.training.dense import class_prior_under, settled_prior
 from tallymc.sampling.settings import whole_number
 from tallymc.studies.base import CountClassifier
 
@@ -21,8 +20,8 @@ from tallymc.studies.base import CountClassifier
 class QuickOBC(CountClassifier):
     """`OptimalBayesianClassifier` with a full covariance, from one short chain.
 
-    It has the same sampler and densities, but no trace and no check of convergence. That suits an
-    average over many fits of a few genes, and not a fit that you will rely on.
+    It is the refit that the classifier's own folds use: no trace and no check of convergence. That
+    suits an average over many fits of a few genes, and not a fit that you will rely on.
 
     Parameters
     ----------
@@ -58,10 +57,11 @@ class QuickOBC(CountClassifier):
         if not isinstance(self.prior, MPPrior):
             one_of("prior", self.prior, ("paper", "calibrated"), " or an MPPrior")
         rng = np.random.default_rng(self.random_state)
-        self.prior_ = settled_prior(self.prior, table, data.genes, rng, self.pairs)
-        self.class_prior_ = class_prior_under(self.prior_, data, self.class_prior).mean
-        chain = short_chain(data, self.prior_, self.draws, rng)
-        self.densities_ = MixtureDensities(class_components(*chain))
+        settings = Settings(prior=self.prior, class_prior=self.class_prior, draws=self.draws)
+        family = DenseFamily(settings, self.pairs, short_draws=self.draws)
+        self.prior_ = family.settled_prior(table, data, rng)
+        self.class_prior_ = family.class_prior(data).mean
+        self.densities_ = family.densities(data, self.prior_, rng)
 
     def classify(self, samples: Samples) -> IntArray:
         return optimal_rule(self.densities_, self.class_prior_)(samples)

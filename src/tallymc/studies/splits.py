@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import has_fit_parameter
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.classifier.estimator import OptimalBayesianClassifier
+from tallymc.classifier.preprocessing.data import TrainingData
 from tallymc.errors import InputError
-from tallymc.mp.data import TrainingData
-from tallymc.obc.classifier import OptimalBayesianClassifier
 from tallymc.sampling.settings import whole_number
 from tallymc.studies.base import CountClassifier
 from tallymc.studies.quick import QuickOBC

@@ -1,0 +1,1 @@
+"""The priors and the PyMC models that they declare."""

@@ -1,0 +1,1 @@
+"""Functions of the trace: densities, decisions, errors, checks and effects."""

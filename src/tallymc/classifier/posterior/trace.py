@@ -1,0 +1,164 @@
+"""The layout of a classifier's DataTree: writing its groups, and reading them back."""
+
+import json
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from tallymc.arrays import IntArray
+from tallymc.classifier.posterior.decision import ClassPrior
+from tallymc.classifier.preprocessing.data import TrainingData
+from tallymc.classifier.preprocessing.depth import DepthRule
+from tallymc.classifier.preprocessing.tables import Covariates, Schema
+from tallymc.classifier.settings import Settings
+from tallymc.errors import InputError
+from tallymc.io.fits import stamp
+from tallymc.sampling.convergence import Convergence
+
+_AFFORDABLE_CELLS, _FEWEST_DRAWS = 8_000_000, 100
+
+
+def assemble(
+    data: TrainingData,
+    class_prior: ClassPrior,
+    verdict: Convergence,
+    hyperparameters: xr.Dataset | None = None,
+    **groups: xr.Dataset,
+) -> xr.DataTree:
+    """A trace that can predict. `groups` hold at least `posterior` and `predictive`."""
+    observed = xr.Dataset(
+        {"counts": (("obs", "gene"), data.counts)}, {"obs": data.samples, "gene": data.genes}
+    )
+    constant = xr.Dataset(
+        {
+            "label_index": ("obs", data.label_index),
+            "depth": ("obs", data.depth),
+            "covariates": (("obs", "covariate"), data.covariates),
+            "class_prior": ("label", class_prior.mean),
+            "class_concentration": class_prior.concentration,
+        },
+        {"obs": data.samples, "label": data.labels, "covariate": data.covariate_names.astype(str)},
+    )
+    constant = constant.assign(hyperparameters or {})
+    idata = xr.DataTree.from_dict(groups | {"observed_data": observed, "constant_data": constant})
+    idata.attrs["convergence"] = json.dumps(asdict(verdict))
+    return idata
+
+
+def record_training(
+    idata: xr.DataTree,
+    settings: Settings,
+    schema: Schema,
+    table: TrainingData,
+    groups: np.ndarray | None,
+    notes: list[str],
+) -> None:
+    """Add what is needed to read new tables, to fit again in folds, and to be saved."""
+    rule = schema.depth_rule
+    compact = table.counts.astype(np.min_scalar_type(table.counts.max()))
+    training = xr.Dataset(
+        {"counts": (("obs", "table_gene"), compact)},
+        {"table_gene": table.genes, "column": schema.columns.to_numpy()},
+        {"covariates": json.dumps(schema.covariates.terms)},
+    )
+    if rule is not None:
+        training["depth_reference"] = ("table_gene", rule.reference)
+        training["depth_unit"] = rule.unit
+    if groups is not None:
+        training["group"] = ("obs", groups)
+    idata["training"] = training
+    stamp(idata, "classifier")
+    idata.attrs.update(settings=settings.to_json(), notes=json.dumps(notes))
+
+
+def _names(idata: xr.DataTree, path: str) -> np.ndarray:
+    values = idata[path].to_numpy()
+    return values.astype(object) if values.dtype.kind in "UT" else values
+
+
+def settings_of(idata: xr.DataTree) -> Settings:
+    return Settings.from_json(idata.attrs["settings"])
+
+
+def verdict_of(idata: xr.DataTree) -> Convergence:
+    return Convergence(**json.loads(idata.attrs["convergence"]))
+
+
+def class_prior_of(idata: xr.DataTree) -> ClassPrior:
+    constant = idata["constant_data"]
+    return ClassPrior(constant["class_prior"].to_numpy(), constant["class_concentration"].item())
+
+
+def n_draws_of(idata: xr.DataTree) -> int:
+    return idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
+
+
+def spread_draws(idata: xr.DataTree, most: int) -> tuple[IntArray, dict[str, np.ndarray]]:
+    """About `most` evenly spaced draws: their numbers through the chains, and their coordinates."""
+    chains, length = idata["posterior"].sizes["chain"], idata["posterior"].sizes["draw"]
+    coords = {"chain": np.arange(chains), "draw": np.arange(0, length, -(-chains * length // most))}
+    return (coords["chain"][:, None] * length + coords["draw"]).ravel(), coords
+
+
+def affordable_draws(data: TrainingData) -> int:
+    """For work that is done on every training count under each draw."""
+    return max(_AFFORDABLE_CELLS // data.counts.size, _FEWEST_DRAWS)
+
+
+def data_of(idata: xr.DataTree, *, all_genes: bool = False) -> TrainingData:
+    """The training data, on the modelled genes or on all those of the table."""
+    group, gene = ("training", "table_gene") if all_genes else ("observed_data", "gene")
+    constant = idata["constant_data"]
+    return TrainingData(
+        counts=idata[group]["counts"].to_numpy().astype(np.int64, copy=False),
+        depth=constant["depth"].to_numpy(),
+        covariates=constant["covariates"].to_numpy(),
+        label_index=constant["label_index"].to_numpy(),
+        labels=_names(idata, "constant_data/label"),
+        genes=_names(idata, f"{group}/{gene}"),
+        samples=_names(idata, "constant_data/obs"),
+        covariate_names=_names(idata, "constant_data/covariate"),
+    )
+
+
+def require_same_table(table: TrainingData, idata: xr.DataTree) -> None:
+    ours = data_of(idata, all_genes=True)
+    parts = {
+        "counts": "counts",
+        "labels": "label_index",
+        "depths": "depth",
+        "covariates": "covariates",
+    }
+    for name, field in parts.items():
+        given, fitted = getattr(table, field), getattr(ours, field)
+        if given.shape != fitted.shape or not np.allclose(given, fitted, rtol=1e-9, atol=1e-9):
+            raise InputError(f"The table's {name} are not those of the model, in the same order.")
+
+
+def gene_choice(idata: xr.DataTree) -> int | np.ndarray:
+    """The `genes` setting that repeats this fit's: a number if the labels chose, or else names."""
+    genes = _names(idata, "observed_data/gene")
+    unnamed = isinstance(settings_of(idata).genes, str | int)
+    return len(genes) if unnamed and len(genes) < idata["training"].sizes["table_gene"] else genes
+
+
+def groups_of(idata: xr.DataTree) -> np.ndarray | None:
+    """(sample,) integers that are equal for samples which folds must keep together."""
+    return idata["training"]["group"].to_numpy() if "group" in idata["training"] else None
+
+
+def schema_of(idata: xr.DataTree) -> Schema:
+    training, settings = idata["training"], settings_of(idata)
+    rule = None
+    if "depth_reference" in training:
+        reference, unit = training["depth_reference"].to_numpy(), training["depth_unit"].item()
+        rule = DepthRule(settings.normalization, reference, unit)
+    return Schema(
+        columns=pd.Index(_names(idata, "training/column")),
+        genes=pd.Index(_names(idata, "training/table_gene")),
+        depth_column=settings.depth_column,
+        depth_rule=rule,
+        covariates=Covariates(json.loads(training.attrs["covariates"])),
+    )

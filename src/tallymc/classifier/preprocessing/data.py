@@ -1,0 +1,76 @@
+"""Samples as the model sees them: checked counts, depths and coded covariates."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tallymc.arrays import BoolArray, FloatArray, IntArray
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Counts (sample, gene), depth (sample,) and the covariates' design (sample, covariate)."""
+
+    counts: IntArray
+    depth: FloatArray
+    covariates: FloatArray
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def rows(self, index: IntArray | BoolArray | slice) -> "Samples":
+        return Samples(self.counts[index], self.depth[index], self.covariates[index])
+
+    def floats(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Counts, log depth and covariates in the one array type that kernels are compiled for."""
+        return (
+            np.array(self.counts, dtype=float, order="C"),
+            np.log(self.depth, dtype=float),
+            np.array(self.covariates, dtype=float, order="C"),
+        )
+
+
+@dataclass(frozen=True)
+class TrainingData(Samples):
+    """What a prior function is given.
+
+    Attributes
+    ----------
+    counts : (sample, gene)
+    depth : (sample,)
+    covariates : (sample, covariate) indicators and standardised numbers.
+    label_index : (sample,) each sample's position in `labels`.
+    labels, genes, samples, covariate_names : the names along each axis.
+    """
+
+    label_index: IntArray
+    labels: np.ndarray
+    genes: np.ndarray
+    samples: np.ndarray
+    covariate_names: np.ndarray
+
+    @property
+    def class_sizes(self) -> IntArray:
+        return np.bincount(self.label_index, minlength=len(self.labels))
+
+    @property
+    def coords(self) -> dict[str, np.ndarray]:
+        # ArviZ reserves the dimension name "sample".
+        return {
+            "label": self.labels,
+            "gene": self.genes,
+            "gene_other": self.genes,
+            "obs": self.samples,
+            "covariate": self.covariate_names,
+        }
+
+    def with_genes(self, index: IntArray) -> Self:
+        return replace(self, counts=self.counts[:, index], genes=self.genes[index])
+
+    def with_samples(self, index: IntArray | BoolArray) -> Self:
+        """The training data of a fold. Labels and depths keep their meaning."""
+        rows = vars(self.rows(index))
+        return replace(
+            self, **rows, label_index=self.label_index[index], samples=self.samples[index]
+        )

@@ -1,0 +1,160 @@
+"""What the factor model learns from the whole table, and then holds fixed."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from tallymc.arrays import FloatArray
+from tallymc.classifier.preprocessing.data import TrainingData
+from tallymc.classifier.preprocessing.screening import (
+    MIXTURE_VARIANCES,
+    VARIANCE_DOF,
+    Screen,
+    screened,
+)
+from tallymc.classifier.preprocessing.variational import Regressions, approximate
+
+# The prior silences the genes that do not matter, so this need only be generous.
+AUTO_GENES = 500
+BASELINE_SD = 5.0
+_EFFECT_VARIANCE = 25.0
+_MOST_FACTORS = 10
+_FACTOR_SHARE = 0.6
+_ROUNDS_WITHOUT_FACTORS = 3
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """The empirical Bayes estimates. Variances of coefficients are multiples of the gene's own.
+
+    Attributes
+    ----------
+    contrasts : what a unit difference between two groups of classes adds to each class.
+    centre : the prior mean of every baseline.
+    common_difference : the part of the class differences that all genes share.
+    mixture_weights, mixture_variances : the differences' mixture of normals.
+    effect_variance : of the covariates' effects.
+    scores : the training samples' factor scores; orthonormal, and orthogonal to the classes.
+    loading_variances : of the loadings on each factor.
+    variance_dof, variance_scale : the residual variances' scaled inverse chi-squared prior.
+    sample_shift : what all of a training sample's log concentrations share.
+    score_sd, shift_sd : the spread of a new sample's scores, and of its shift.
+    """
+
+    contrasts: Any = field(metadata={"dims": ["label", "contrast"]})
+    centre: Any = field(metadata={"dims": []})
+    common_difference: Any = field(metadata={"dims": ["contrast"]})
+    mixture_weights: Any = field(metadata={"dims": ["contrast", "mixture_component"]})
+    mixture_variances: Any = field(metadata={"dims": ["mixture_component"]})
+    effect_variance: Any = field(metadata={"dims": []})
+    scores: Any = field(metadata={"dims": ["obs", "factor"]})
+    loading_variances: Any = field(metadata={"dims": ["factor"]})
+    variance_dof: Any = field(metadata={"dims": []})
+    variance_scale: Any = field(metadata={"dims": ["gene"]})
+    sample_shift: Any = field(metadata={"dims": ["obs"]})
+    score_sd: Any = field(metadata={"dims": ["factor"]})
+    shift_sd: Any = field(metadata={"dims": []})
+
+    def to_dataset(self) -> xr.Dataset:
+        return xr.Dataset(
+            {f.name: (f.metadata["dims"], getattr(self, f.name)) for f in fields(self)}
+        )
+
+    @classmethod
+    def from_dataset(cls, dataset: Any) -> Self:
+        return cls(*(dataset[f.name].to_numpy() for f in fields(cls)))
+
+    def regressions(self, data: TrainingData) -> Regressions:
+        """The working model on which factors are estimated and samples are checked."""
+        covariates = data.covariates - data.covariates.mean(axis=0)
+        blocks = np.ones((len(data), 1)), self.contrasts[data.label_index], covariates, self.scores
+        design, by_gene = np.hstack(blocks).T, np.ones(len(data.genes))
+        prior_mean = np.zeros(len(design))
+        prior_mean[: len(data.labels)] = self.centre, *self.common_difference
+        relative = np.r_[np.full(covariates.shape[1], self.effect_variance), self.loading_variances]
+        return Regressions(
+            counts=data.floats()[0],
+            label_index=data.label_index,
+            offset=np.log(data.depth) + self.sample_shift,
+            contrasts=self.contrasts,
+            design=design,
+            n_covariates=covariates.shape[1],
+            prior_mean=np.outer(prior_mean, by_gene),
+            baseline_variance=BASELINE_SD**2 * by_gene,
+            mixture_weights=self.mixture_weights[..., None] * by_gene,
+            mixture_variances=self.mixture_variances[None, :, None] * by_gene,
+            relative_variance=np.outer(relative, by_gene),
+            variance_dof=self.variance_dof * by_gene,
+            variance_scale=self.variance_scale,
+        )
+
+
+def learn(table: TrainingData, genes: object) -> tuple[TrainingData, Hyperparameters]:
+    """The training data on the genes to model, and their hyperparameters.
+
+    Genes are first fitted independently. The factors are the principal components of the residuals.
+    """
+    data, screen = screened(table, genes, AUTO_GENES)
+    independent = _without_factors(data, screen)
+    _, residual = approximate(independent.regressions(data), _ROUNDS_WITHOUT_FACTORS)
+    scores, loading_variances, inflation = _principal_components(data, residual)
+    dof = max(len(data) - len(data.labels), 1)
+    # With more samples than genes it is the scores that are uncertain, not the loadings, and
+    # the shrinking of the loadings must be made up for, as in probabilistic PCA.
+    excess = max(1 - len(data.genes) / dof, 0)
+    return data, replace(
+        independent,
+        mixture_variances=inflation * independent.mixture_variances,
+        effect_variance=inflation * independent.effect_variance,
+        scores=scores,
+        loading_variances=loading_variances,
+        variance_scale=independent.variance_scale / inflation,
+        score_sd=np.sqrt((1 + 1 / loading_variances) ** excess / dof),
+    )
+
+
+def _without_factors(data: TrainingData, screen: Screen) -> Hyperparameters:
+    sizes = data.class_sizes
+    means = np.bincount(data.label_index, screen.sample_shift) / sizes
+    dof = max(len(data) - len(sizes), 1)
+    within = np.sum((screen.sample_shift - means[data.label_index]) ** 2) / dof
+    # Where depths were supplied, one class may really be higher in every gene. James-Stein
+    # shrinkage keeps such a difference only where it stands out from the shifts within classes.
+    means *= np.maximum(1 - within / (sizes @ means**2 / (len(sizes) - 1) + 1e-300), 0)
+    return Hyperparameters(
+        contrasts=screen.contrasts,
+        centre=np.mean(np.log((data.counts.sum(axis=0) + 0.5) / data.depth.sum())),
+        common_difference=np.linalg.lstsq(screen.contrasts, means)[0],
+        mixture_weights=screen.mixture_weights,
+        mixture_variances=MIXTURE_VARIANCES,
+        effect_variance=_EFFECT_VARIANCE,
+        scores=np.empty((len(data), 0)),
+        loading_variances=np.empty(0),
+        variance_dof=VARIANCE_DOF,
+        variance_scale=screen.typical_variance,
+        sample_shift=screen.sample_shift - means[data.label_index],
+        score_sd=np.empty(0),
+        shift_sd=np.sqrt(within),
+    )
+
+
+def _principal_components(
+    data: TrainingData, residual: FloatArray
+) -> tuple[FloatArray, FloatArray, float]:
+    """Probabilistic PCA of (gene, obs) residuals.
+
+    Returns the scores, the variances of their loadings, and the ratio of a gene's whole variance
+    within classes to its residual variance.
+    """
+    known = np.hstack([np.eye(len(data.labels))[data.label_index], data.covariates])
+    solution, _, known_rank, _ = np.linalg.lstsq(known, residual.T)
+    scores, singular, _ = np.linalg.svd(residual.T - known @ solution, full_matrices=False)
+    spectrum = singular[: len(data) - known_rank] ** 2
+    spectrum = spectrum[spectrum > 1e-8 * max(singular[0] ** 2, 1)]
+    rank = min(int(_FACTOR_SHARE * len(spectrum)), _MOST_FACTORS)
+    if rank == 0:
+        return scores[:, :0], spectrum[:0], 1.0
+    spectrum /= spectrum[rank:].mean()
+    return scores[:, :rank], np.maximum(spectrum[:rank] - 1, 1e-3), float(spectrum.mean())

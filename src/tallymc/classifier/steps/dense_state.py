@@ -1,0 +1,379 @@
+"""The arrays that both compiled samplers of the dense model work on, and their conditionals.
+
+Samples are grouped by class and padded to the largest, with a gene's samples side by side,
+so that the inner loops run over contiguous memory.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.classifier.model.priors import EFFECT_SD
+from tallymc.classifier.steps.latent import SCRATCH_ROWS
+from tallymc.classifier.steps.linalg import (
+    cholesky,
+    inverse_product,
+    invert,
+    solve_lower,
+    solve_transposed,
+)
+from tallymc.sampling.compiled import part
+
+
+class DenseTarget(NamedTuple):
+    """Data and hyperparameters. There is one covariance for each class, or one for all."""
+
+    sizes: IntArray  # (class,)
+    counts: FloatArray  # (class, gene, slot)
+    log_counts: FloatArray  # log(counts + 1/2)
+    offset: FloatArray  # (class, gene, slot) log depth
+    covariates: FloatArray  # (class, covariate, slot)
+    eta: FloatArray  # (class, gene)
+    nu_squared: FloatArray  # (class, gene)
+    kappa: FloatArray  # (covariance,)
+    scale: FloatArray  # (covariance, gene, gene)
+    mean_dof: FloatArray  # (class, gene) of a Student-t prior on mu; infinite for a normal one
+    effect_mean: FloatArray  # (covariate, gene)
+    effect_variance: FloatArray  # (covariate, gene)
+
+
+class DenseState(NamedTuple):
+    """One point of a chain, or with a leading axis, its stored draws."""
+
+    log_rate: FloatArray  # (class, gene, slot)
+    mu: FloatArray  # (class, gene)
+    cov: FloatArray  # (covariance, gene, gene)
+    effect: FloatArray  # (covariate, gene)
+
+    def residual(self, target: DenseTarget) -> FloatArray:
+        """(..., class, gene, slot) the log rates less their means."""
+        residual = self.log_rate - target.offset - self.mu[..., None]
+        if self.effect.size:
+            residual -= self.effect.mT[..., None, :, :] @ target.covariates
+        return residual
+
+
+class DenseWork(NamedTuple):
+    """What a sweep keeps up to date beside the state, and its scratch space."""
+
+    rate: FloatArray  # (class, gene, slot)
+    residual: FloatArray  # (class, gene, slot)
+    precision: FloatArray  # (covariance, gene, gene)
+    mean_precision: FloatArray  # (class, gene) of mu's prior, given a Student-t's mixing variable
+    totals: FloatArray  # (class, gene) summed counts
+    log_totals: FloatArray  # log(totals + 1/2)
+    matrices: FloatArray  # (4, gene, gene)
+    vectors: FloatArray  # (5, gene or slot)
+    scratch: FloatArray
+
+    @classmethod
+    def at(cls, target: DenseTarget, state: DenseState) -> "DenseWork":
+        _, n_genes, slots = target.counts.shape
+        totals = target.counts.sum(axis=2)
+        return cls(
+            rate=np.exp(state.log_rate),
+            residual=state.residual(target),
+            precision=np.linalg.inv(state.cov),
+            mean_precision=1 / target.nu_squared,
+            totals=totals,
+            log_totals=np.log(totals + 0.5),
+            matrices=np.zeros((4, n_genes, n_genes)),
+            vectors=np.zeros((5, max(n_genes, slots))),
+            scratch=np.zeros((SCRATCH_ROWS, max(n_genes, slots))),
+        )
+
+
+class Moves(NamedTuple):
+    """Which variables a sampler may change; another step has the rest."""
+
+    log_rate: bool = True
+    mu: bool = True
+    cov: bool = True
+    effect: bool = True
+
+
+ALL_MOVES = Moves()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each sample sits in the padded arrays."""
+
+    label_index: IntArray
+    n_classes: int
+
+    @cached_property
+    def sizes(self) -> IntArray:
+        return np.bincount(self.label_index, minlength=self.n_classes)
+
+    @cached_property
+    def slot(self) -> IntArray:
+        rank = np.argsort(np.argsort(self.label_index, kind="stable"))
+        return rank - (np.cumsum(self.sizes) - self.sizes)[self.label_index]
+
+    def pad(self, by_sample: np.ndarray) -> FloatArray:
+        """(sample, gene) -> (class, gene, slot)"""
+        padded = np.zeros((self.n_classes, by_sample.shape[1], self.sizes.max()))
+        padded[self.label_index, :, self.slot] = by_sample
+        return padded
+
+    def unpad(self, padded: FloatArray) -> FloatArray:
+        """(..., class, gene, slot) -> (..., sample, gene)"""
+        return padded.swapaxes(-1, -2)[..., self.label_index, self.slot, :]
+
+    def scatter(self, residual: FloatArray) -> FloatArray:
+        """(..., sample, gene) -> (..., class, gene, gene) sums of outer products."""
+        by_class = (residual[..., self.label_index == k, :] for k in range(self.n_classes))
+        return np.stack([part.mT @ part for part in by_class], axis=-3)
+
+    def target(
+        self,
+        counts: FloatArray | IntArray,
+        offset: ArrayLike,
+        eta: ArrayLike,
+        nu_squared: ArrayLike,
+        kappa: ArrayLike,
+        scale: FloatArray,
+        covariates: FloatArray | None = None,
+        mean_dof: ArrayLike = np.inf,
+        effect_mean: ArrayLike = 0.0,
+        effect_variance: ArrayLike = EFFECT_SD**2,
+    ) -> DenseTarget:
+        """`scale` is (covariance, gene, gene); the others broadcast as in the model."""
+        padded = self.pad(counts.astype(float))
+        covariates = np.zeros((len(counts), 0)) if covariates is None else covariates
+        by_class, by_covariate = padded.shape[:2], (covariates.shape[1], counts.shape[1])
+
+        def full(array: ArrayLike, shape: tuple[int, ...]) -> FloatArray:
+            return np.full(shape, array, dtype=float)
+
+        return DenseTarget(
+            self.sizes,
+            padded,
+            np.log(padded + 0.5),
+            self.pad(full(offset, counts.shape)),
+            self.pad(covariates),
+            full(eta, by_class),
+            full(nu_squared, by_class),
+            full(kappa, scale.shape[:1]),
+            full(scale, scale.shape),
+            full(mean_dof, by_class),
+            full(effect_mean, by_covariate),
+            full(effect_variance, by_covariate),
+        )
+
+
+def dispersed_start(target: DenseTarget, rng: np.random.Generator) -> DenseState:
+    """A start near the data but well outside the posterior, and different for each chain."""
+    n_covariances, n_genes, _ = target.scale.shape
+    filled = np.arange(target.counts.shape[2]) < target.sizes[:, None, None]
+    centre = ((target.log_counts - target.offset) * filled).sum(axis=2)
+    centre /= np.maximum(target.sizes, 1)[:, None]
+    variances = np.exp(rng.normal(size=(n_covariances, n_genes, 1)))
+    return DenseState(
+        log_rate=target.log_counts
+        + rng.normal(size=target.counts.shape) / np.sqrt(target.counts + 1),
+        mu=centre + rng.normal(size=centre.shape),
+        cov=variances * np.eye(n_genes),
+        effect=rng.normal(target.effect_mean),
+    )
+
+
+type Sampler = Callable[
+    [np.random.Generator, DenseTarget, DenseState, DenseWork, Moves, int, DenseState], int
+]
+
+
+def advance(
+    sampler: Sampler,
+    rng: np.random.Generator,
+    target: DenseTarget,
+    state: DenseState,
+    draws: int,
+    sweeps: int,
+    moves: Moves = ALL_MOVES,
+) -> tuple[DenseState, float]:
+    """Move `state` in place by `sweeps` sweeps for each of `draws` stored draws.
+
+    Returns the draws, and the share of the proposed log rates that were accepted.
+    """
+    stored = DenseState(*(np.empty((draws, *array.shape)) for array in state))
+    moved = sampler(rng, target, state, DenseWork.at(target, state), moves, sweeps, stored)
+    return stored, moved / (draws * sweeps * target.sizes.sum() * state.mu.shape[1])
+
+
+@part
+def covariance_of(target: DenseTarget, label: int) -> int:
+    """The index of a class's covariance."""
+    return min(label, len(target.kappa) - 1)
+
+
+@part
+def log_rate_prior(
+    target: DenseTarget, state: DenseState, work: DenseWork, label: int, gene: int
+) -> None:
+    """Leave in work.vectors[:2] the mean and precision of a gene's log rates, given the others."""
+    row = work.precision[covariance_of(target, label), gene]
+    mean, precision = work.vectors[0], work.vectors[1]
+    size = target.sizes[label]
+    log_rate = state.log_rate[label, gene]
+    for i in range(size):
+        mean[i] = log_rate[i]
+        precision[i] = row[gene]
+    for other in range(len(row)):
+        slope, residual = row[other] / row[gene], work.residual[label, other]
+        for i in range(size):
+            mean[i] -= slope * residual[i]
+
+
+@part
+def refresh_residual(
+    target: DenseTarget, state: DenseState, work: DenseWork, label: int, gene: int
+) -> None:
+    log_rate, offset = state.log_rate[label, gene], target.offset[label, gene]
+    residual, mu = work.residual[label, gene], state.mu[label, gene]
+    for i in range(target.sizes[label]):
+        residual[i] = log_rate[i] - offset[i] - mu
+    for covariate in range(len(state.effect)):
+        effect, values = state.effect[covariate, gene], target.covariates[label, covariate]
+        for i in range(target.sizes[label]):
+            residual[i] -= effect * values[i]
+
+
+@part
+def draw_mean_precision(
+    rng: np.random.Generator, target: DenseTarget, state: DenseState, work: DenseWork, label: int
+) -> None:
+    """A Student-t prior on mu is a normal one whose precision has a gamma distribution."""
+    for gene in range(state.mu.shape[1]):
+        dof, gap = target.mean_dof[label, gene], state.mu[label, gene] - target.eta[label, gene]
+        if dof < np.inf:
+            spread = dof * target.nu_squared[label, gene] + gap**2
+            work.mean_precision[label, gene] = 2 * rng.standard_gamma((dof + 1) / 2) / spread
+
+
+@part
+def draw_normal(rng: np.random.Generator, precision: FloatArray, slope: FloatArray) -> None:
+    """slope <- a draw from Normal(precision^-1 slope, precision^-1). Factors `precision`."""
+    cholesky(precision)
+    solve_lower(precision, slope)
+    for gene in range(len(slope)):
+        slope[gene] += rng.standard_normal()
+    solve_transposed(precision, slope)
+
+
+@part
+def update_effect(
+    rng: np.random.Generator,
+    target: DenseTarget,
+    state: DenseState,
+    work: DenseWork,
+    covariate: int,
+    with_mu: bool,
+) -> None:
+    """The conjugate draw of a covariate's effects.
+
+    With mu giving way, each class's average stays put, so the chain mixes even where a batch
+    nearly coincides with a class.
+    """
+    effect, factor, change = state.effect[covariate], work.matrices[0], work.vectors[0]
+    genes = len(effect)
+    for gene in range(genes):
+        for other in range(genes):
+            factor[gene, other] = 0.0
+        factor[gene, gene] = 1 / target.effect_variance[covariate, gene]
+        change[gene] = factor[gene, gene] * (target.effect_mean[covariate, gene] - effect[gene])
+    for label in range(len(target.sizes)):
+        values, size = target.covariates[label, covariate], target.sizes[label]
+        precision = work.precision[covariance_of(target, label)]
+        centre, squares = _average(values, size) * with_mu, 0.0
+        for i in range(size):
+            squares += (values[i] - centre) ** 2
+        for gene in range(genes):
+            product = 0.0
+            for i in range(size):
+                product += (values[i] - centre) * work.residual[label, gene, i]
+            for other in range(genes):
+                change[other] += precision[gene, other] * product
+                factor[gene, other] += precision[gene, other] * squares
+            pull = centre * work.mean_precision[label, gene]
+            change[gene] += pull * (state.mu[label, gene] - target.eta[label, gene])
+            factor[gene, gene] += pull * centre
+    draw_normal(rng, factor, change)
+    for gene in range(genes):
+        effect[gene] += change[gene]
+    for label in range(len(target.sizes)):
+        centre = _average(target.covariates[label, covariate], target.sizes[label]) * with_mu
+        for gene in range(genes):
+            state.mu[label, gene] -= centre * change[gene]
+            refresh_residual(target, state, work, label, gene)
+
+
+@part
+def _average(values: FloatArray, size: int) -> float:
+    total = 0.0
+    for i in range(size):
+        total += values[i]
+    return total / max(size, 1)
+
+
+@part
+def cov_posterior(
+    target: DenseTarget, work: DenseWork, covariance: int, scale: FloatArray
+) -> float:
+    """A covariance's inverse-Wishart conditional: fills `scale`, returns the degrees of freedom."""
+    dof = target.kappa[covariance]
+    for row in range(len(scale)):
+        for column in range(row + 1):
+            scale[row, column] = target.scale[covariance, row, column]
+    shared = len(target.kappa) == 1
+    for label in range(covariance, len(target.sizes) if shared else covariance + 1):
+        size = target.sizes[label]
+        dof += size
+        for row in range(len(scale)):
+            for column in range(row + 1):
+                first, second = work.residual[label, row], work.residual[label, column]
+                product = 0.0
+                for i in range(size):
+                    product += first[i] * second[i]
+                scale[row, column] += product
+    return dof
+
+
+@part
+def draw_precision(
+    rng: np.random.Generator, dof: float, scale: FloatArray, scratch: FloatArray, out: FloatArray
+) -> None:
+    """The inverse of an inverse-Wishart draw, by Bartlett's method. Factors `scale` in place."""
+    size = len(scale)
+    cholesky(scale)
+    for row in range(size):
+        for column in range(row):
+            scratch[row, column] = rng.standard_normal()
+        scratch[row, row] = np.sqrt(2 * rng.standard_gamma(0.5 * (dof - size + row + 1)))
+    inverse_product(scale, scratch, out)
+
+
+@part
+def _copy(source: FloatArray, destination: FloatArray) -> None:
+    for row in range(source.shape[0]):
+        for column in range(source.shape[1]):
+            destination[row, column] = source[row, column]
+
+
+@part
+def store(state: DenseState, work: DenseWork, stored: DenseState, draw: int) -> None:
+    """Bring state.cov in line with the precision that sweeps work on, and record the state."""
+    for covariance in range(len(state.cov)):
+        cov = state.cov[covariance]
+        invert(work.precision[covariance], cov, work.matrices[0], work.matrices[1])
+        _copy(cov, stored.cov[draw, covariance])
+    for label in range(len(state.mu)):
+        _copy(state.log_rate[label], stored.log_rate[draw, label])
+    _copy(state.mu, stored.mu[draw])
+    _copy(state.effect, stored.effect[draw])

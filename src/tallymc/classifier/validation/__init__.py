@@ -1,0 +1,1 @@
+"""What refits in folds say about a fit's probabilities, error and samples."""

@@ -1,1 +1,0 @@
-"""The multivariate Poisson model: depth, gene choice, priors, model and samplers."""

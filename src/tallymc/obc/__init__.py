@@ -1,1 +1,0 @@
-"""The optimal Bayesian classifier: functions of a multivariate Poisson trace."""

@@ -1,1 +1,0 @@
-"""The density of a new sample's counts, and simulated ones, for each family of fit."""
