@@ -24,6 +24,10 @@ def is_anndata_file(path: FilePath) -> bool:
     return Path(path).suffix.lower() == ".h5ad"
 
 
+def is_anndata(data: object) -> bool:
+    return hasattr(data, "obs_names") and hasattr(data, "layers")
+
+
 @contextmanager
 def open_anndata(path: FilePath) -> Iterator[Any]:
     """An .h5ad file, with its main matrix left on disk."""
@@ -42,11 +46,15 @@ def open_anndata(path: FilePath) -> Iterator[Any]:
 
 
 def from_anndata(data: Any, layer: str | None, source: object) -> tuple[pd.DataFrame, list[str]]:
-    """(sample, gene) values of the named layer, or else of the layer "counts", or else of X."""
+    """(sample, gene) values of the named layer, or else of the one that holds raw counts."""
     matrices = {"X": data} | dict.fromkeys(filter(None, data.layers), data)
     if data.raw is not None:
         matrices.setdefault("raw", data.raw)
-    layer = layer or ("counts" if "counts" in matrices else "X")
+    if layer is None:
+        layer = "counts" if "counts" in matrices else "X"
+        # Scanpy normalises X in place, and users keep the counts in `raw`.
+        if layer == "X" and data.raw is not None and not _is_whole(data.X):
+            layer = "raw" if _is_whole(data.raw.X) else "X"
     if layer not in matrices:
         raise InputError(f"{source} has no layer {layer!r}; it has {name_some(matrices, 20)}.")
     owner = matrices[layer]
@@ -55,6 +63,15 @@ def from_anndata(data: Any, layer: str | None, source: object) -> tuple[pd.DataF
         raise InputError(f"{source} has no X. Choose from {name_some(matrices, 20)} with layer=.")
     values = from_matrix(matrix, data.obs_names, owner.var_names, source)
     return values, [f"Read the AnnData matrix {layer!r}."]
+
+
+def _is_whole(matrix: Any) -> bool:
+    """Whether the first rows of a matrix hold only counts."""
+    if matrix is None:
+        return False
+    head = matrix[:10]
+    values = head.data if hasattr(head, "toarray") else np.asarray(head)
+    return bool((values == np.abs(np.rint(values))).all())
 
 
 def from_matrix(
