@@ -65,3 +65,41 @@ def test_an_empty_sample_is_named(method):
 def test_depth_is_not_estimated_from_a_few_genes():
     with pytest.raises(tm.InputError, match=r'depth_column.*normalization="none"'):
         DepthRule.learn("total", table(0)[0][:, :49], NAMES)
+
+
+def tie_free_tables():
+    """The tables of this recipe, which gave the numbers below in edgeR 3.40.2 and DESeq2 1.38.3.
+
+    dense <- outer(1:400, 1:6, function(g, s)
+        (g * g * s + 977 * g + 131 * s * s * g) %% (1009 * s + 37 * g) + 1)
+    padded <- rbind(dense, matrix(0, 1100, 6))
+    sparse <- dense * outer(1:400, 1:6, function(g, s) (g + s) %% 5 > 0)
+    depths <- list(
+        calcNormFactors(padded) * colSums(padded), calcNormFactors(sparse) * colSums(sparse),
+        estimateSizeFactorsForMatrix(padded),
+        estimateSizeFactorsForMatrix(sparse, type = "poscounts"))
+    lapply(depths, function(depth) depth / exp(mean(log(depth))))
+    """
+    s, g = np.ogrid[1:7, 1:401]
+    dense = (g * g * s + 977 * g + 131 * s * s * g) % (1009 * s + 37 * g) + 1
+    return {"padded": np.pad(dense, [(0, 0), (0, 1100)]), "sparse": dense * ((g + s) % 5 > 0)}
+
+
+FROM_R = {
+    ("tmm", "padded"): [0.719717, 0.875272, 0.978740, 1.040339, 1.185939, 1.314590],
+    ("tmm", "sparse"): [0.743271, 0.818006, 0.968529, 1.079735, 1.181593, 1.331064],
+    ("median_ratio", "padded"): [0.712706, 0.894865, 0.953320, 1.078540, 1.177892, 1.294648],
+    ("median_ratio", "sparse"): [0.604989, 0.937968, 1.070674, 1.121269, 1.211025, 1.212117],
+}
+
+
+@pytest.mark.parametrize(("method", "name"), FROM_R)
+def test_depths_are_those_of_edger_and_deseq2(method, name):
+    _, depth = DepthRule.learn(method, tie_free_tables()[name], NAMES[:6])
+    np.testing.assert_allclose(depth, FROM_R[method, name], atol=1e-6)
+
+
+def test_genes_that_no_sample_has_do_not_move_tmm():
+    counts, _ = table(1)
+    depths = [DepthRule.learn("tmm", np.pad(counts, [(0, 0), (0, n)]), NAMES)[1] for n in (0, 3000)]
+    np.testing.assert_array_equal(*depths)

@@ -50,7 +50,11 @@ def _median_ratio(counts: IntArray, reference: FloatArray) -> float:
 
 
 def _trimmed_mean(counts: IntArray, reference: FloatArray) -> float:
-    """Robinson and Oshlack's TMM: 30% trimmed from each end of the log ratios, 5% of the levels."""
+    """Robinson and Oshlack's TMM: edgeR's `calcNormFactors`, times the sample's total.
+
+    It trims 30% from each end of the log ratios and 5% from each end of the levels. Equal ratios
+    stay tied here, where edgeR orders them by rounding error; that moves a depth by under 1%.
+    """
     shared = (counts > 0) & (reference > 0)
     if not shared.any():
         return np.nan
@@ -69,7 +73,10 @@ def _trimmed_mean(counts: IntArray, reference: FloatArray) -> float:
 
 
 def _geometric_means(counts: IntArray) -> FloatArray:
-    """Of the genes seen in every sample or, in a table with too few, of the positive counts."""
+    """DESeq2's reference, from the genes seen in every sample.
+
+    With fewer than `FEWEST_GENES` of those it is DESeq2's type "poscounts", which uses all genes.
+    """
     seen = (counts > 0).sum(axis=0)
     usable = seen == len(counts)
     if usable.sum() < FEWEST_GENES:
@@ -78,7 +85,9 @@ def _geometric_means(counts: IntArray) -> FloatArray:
 
 
 def _most_typical_sample(counts: IntArray) -> FloatArray:
-    share = np.array([np.quantile(row, 0.75) / row.sum() for row in counts])
+    """edgeR's reference: the sample whose upper quartile is nearest the mean, per read."""
+    seen = counts.any(axis=0)
+    share = np.array([np.quantile(row[seen], 0.75) / row.sum() for row in counts])
     # In a sparse table the quartiles are zero, and the most even, deep sample serves better.
     score = abs(share - share.mean()) if np.median(share) > 0 else -np.sqrt(counts).sum(axis=1)
     return counts[score.argmin()].astype(float)
