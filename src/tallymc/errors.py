@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Hashable, Iterable
 
+# What an old or absent library raises. A reader must not blame the file for these.
+LIBRARY_FAULTS = (ImportError, AttributeError, NameError, TypeError, MemoryError)
+
 
 class InputError(ValueError):
     """A file, table or setting that cannot be used. The message names the culprit."""

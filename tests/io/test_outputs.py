@@ -1,8 +1,12 @@
+import csv
+
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tallymc as tm
-from tallymc.io.outputs import as_csv, staged
+from tallymc.io.outputs import as_csv, staged, unguard
 
 
 def write_one_of_two(paths):
@@ -37,3 +41,18 @@ def test_formulas_stay_text_and_signs_stay_signs():
     table = pd.DataFrame({"=x": ["=1+1", "@a", "-2+3", "+", "-1", "a=b"], "n": -1})
     lines = as_csv(table).decode().splitlines()
     assert lines == ["'=x,n", "'=1+1,-1", "'@a,-1", "'-2+3,-1", "+,-1", "-1,-1", "a=b,-1"]
+
+
+@given(st.text("'=+-@1x ", min_size=1))
+def test_guarding_a_name_can_be_undone(name):
+    _, (written,) = csv.reader(as_csv(pd.DataFrame({"id": [name]})).decode().splitlines())
+    assert unguard(written) == name
+
+
+def test_results_are_made_with_the_usual_permissions(write, tmp_path):
+    """On Windows a file keeps the permissions of the folder in which it was made."""
+    usual = write("", "usual/a.txt")
+    with staged([tmp_path / "new" / "a.txt"], overwrite=False) as (draft,):
+        draft.write_text("new")
+        assert draft.parent.stat().st_mode == usual.parent.stat().st_mode
+    assert (tmp_path / "new" / "a.txt").stat().st_mode == usual.stat().st_mode

@@ -47,8 +47,8 @@ def main(arguments: list[str] | None = None) -> int:
     os.environ["MPLBACKEND"] = "Agg"
     # Spares the process a last search for garbage through all the libraries, which takes 0.2 s.
     atexit.register(gc.freeze)
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if arguments in ([], ["study"]):
-        arguments = [*arguments, "--help"]
+    if (words := sys.argv[1:] if arguments is None else arguments) in ([], ["study"]):
+        arguments = [*words, "--help"]
     command = typer.main.get_command(app)
+    # Typer expands wildcards on Windows only if it is left to fetch the arguments itself.
     return run(lambda: command.main(arguments, "tallymc", standalone_mode=False))

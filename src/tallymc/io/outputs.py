@@ -1,9 +1,10 @@
 """Writing results: whole or not at all, over an earlier result only on request."""
 
+import errno
 import os
 import re
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,8 @@ from tallymc.errors import InputError
 from tallymc.io.files import FilePath
 
 # Text that a spreadsheet would run. A signed number or a sign alone, as in "+" and "-1", is safe.
-FORMULA = re.compile(r"(?![-+][\d.]*\Z)\s*[-+=@]|[\t\r]")
+# Apostrophes before it count too, so that taking one away always restores the name.
+FORMULA = re.compile(r"'*(?:(?![-+][\d.]*\Z)\s*[-+=@]|[\t\r])")
 
 
 class ResultExistsError(InputError, FileExistsError):
@@ -40,18 +42,34 @@ def staged(paths: Sequence[FilePath], *, overwrite: bool) -> Iterator[list[Path]
     targets = [Path(path).resolve() for path in paths]
     # On the same disk, so that the last step is a rename; and no new folder is left by a failure.
     nearest = next(parent for parent in targets[0].parents if parent.exists())
-    with tempfile.TemporaryDirectory(prefix=".tallymc-", dir=nearest) as folder:
-        drafts = [Path(folder, f"{i}-{target.name}") for i, target in enumerate(targets)]
+    folder = unused_name(nearest, ".tallymc-")
+    drafts = [folder / f"{i}-{target.name}" for i, target in enumerate(targets)]
+    try:
+        folder.mkdir()
+        for draft, target in zip(drafts, targets, strict=True):
+            if target.exists():  # The successor of a private file is never open to others.
+                draft.touch(target.stat().st_mode & 0o777 | 0o600)
         yield drafts
         check_writable(paths, overwrite=overwrite)
         for draft, target in zip(drafts, targets, strict=True):
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            target.parent.mkdir(parents=True, exist_ok=True)
             if target.exists():
                 shutil.copymode(target, draft)
+        targets[0].parent.mkdir(parents=True, exist_ok=True)
         for draft, target in zip(drafts, targets, strict=True):
             draft.replace(target)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = str(paths[0] if len(paths) == 1 else Path(paths[0]).parent)
+        raise
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def unused_name(parent: Path, prefix: str) -> Path:
+    """A path for a new folder. One from `tempfile` is private, as on Windows its files then stay."""
+    return parent / f"{prefix}{secrets.token_hex(4)}"
 
 
 def write_files(contents: Mapping[Path, bytes], *, overwrite: bool) -> None:
