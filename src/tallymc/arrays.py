@@ -9,5 +9,3 @@ type BoolArray = NDArray[np.bool_]
 
 # Far above any sequencer's yield, and small enough for sums to be exact in floating point.
 LARGEST_COUNT = 10**12
-# Logarithms of counts stay below this, even to base 2.
-LARGEST_LOGARITHM = 25

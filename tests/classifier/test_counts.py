@@ -59,7 +59,7 @@ def test_rounded_logarithms_are_refused(log, samples):
 def test_logged_samples_among_counts_are_named():
     table = pd.DataFrame(transcriptome(), [f"s{i}" for i in range(12)])
     table.iloc[[3, 7]] = np.rint(np.log2(table.iloc[[3, 7]] + 1)).astype(int)
-    with pytest.raises(tm.InputError, match="Sample 's3', 's7' seems"):
+    with pytest.raises(tm.InputError, match="Sample 's3', 's7' of the table seems"):
         check_counts(table)
 
 

@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import xarray as xr
 
 from tallymc.cli.options import ALIGNMENT, CATEGORIES, COUNTS, LABELS, Options, given
 from tallymc.errors import InputError, counted, name_some
 from tallymc.io.alignments import is_alignment, read_alignment
 from tallymc.io.categories import read_categories
 from tallymc.io.counts import read_counts
+from tallymc.io.files import Loaded, read_bytes
 from tallymc.io.labels import name_by_position, read_labels
+from tallymc.io.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -85,17 +88,22 @@ def read_training(
     return counts, labels
 
 
-def read_rows(file: Path, options: Options) -> pd.DataFrame:
-    """An alignment or a table of categories, whichever the file holds."""
-    if file.exists() and not file.is_file():
-        raise InputError(f"{file} must be a file, not a folder or a pipe.")
-    if is_alignment(file, options.get("encoding")):
+def read_rows(file: Path, options: Options, fit: xr.DataTree | None = None) -> pd.DataFrame:
+    """An alignment or a table of categories, whichever the file holds.
+
+    New rows for a `fit` are numbered by its reference, if it has one.
+    """
+    loaded = Loaded(file, read_bytes(file))
+    if is_alignment(loaded, options.get("encoding")):
+        if fit is not None and "reference" in fit.attrs:
+            reference = Reference.from_json(fit.attrs["reference"])
+            options = options | {"reference": reference, "annotation": None}
         read, names, kind = read_alignment, ALIGNMENT, "an alignment"
     else:
         read, names, kind = read_categories, CATEGORIES, "a table"  # type: ignore[assignment]
     for name, value in given(options, ALIGNMENT | CATEGORIES).items():
         if name not in names and value:
             raise InputError(f"--{name.replace('_', '-')} does not apply to {kind}, as {file} is.")
-    table = read(file, **given(options, names))
+    table = read(loaded, **given(options, names))
     table.attrs["notes"].insert(0, f"File: {file.name!r}.")
     return table

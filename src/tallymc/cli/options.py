@@ -16,8 +16,8 @@ Counts = Annotated[
     Argument(
         metavar="COUNTS",
         help="Raw counts: a table with genes in rows (CSV, TSV, featureCounts, GCT, Excel), an "
-        ".h5ad or .mtx file, or a folder or list of files from HTSeq, STAR, GDC, Salmon, kallisto "
-        "or RSEM.",
+        ".h5ad, .h5 or .mtx file, or a folder or list of files from HTSeq, STAR, GDC, Salmon, "
+        "kallisto or RSEM.",
     ),
 ]
 Labels = Annotated[
@@ -78,7 +78,13 @@ READING = {
         Literal["protein", "nucleotide"], None, "The kind of sequence; by default, by its letters."
     ),
     "gap_is_value": _flag("--gap-is-value", "Count a gap as a value, and not as missing."),
-    "header": _value(bool, None, "Whether the first row of categories names the columns."),
+    "reference": _value(
+        str, "NAME", "A record's name or a FASTA file, to number sites and name markers by."
+    ),
+    "annotation": _value(Path, "FILE", "The reference's GFF3 file, to translate the markers."),
+    "header": _value(bool, None, "Whether the first row of a sheet or of categories is a header."),
+    "transpose": _value(bool, None, "Whether the items to cluster are the table's columns."),
+    "alleles": _value(bool, None, "Whether cells are allele numbers, with 0, -1 and - missing."),
     "encoding": _value(str, "NAME", "The code page of files not in UTF-8 or UTF-16, such as gbk."),
 }
 COUNTS = {
@@ -91,9 +97,19 @@ COUNTS = {
     "estimated",
     "encoding",
 }
-LABELS = {"column", "id_column", "missing", "match_case", "encoding"}
-ALIGNMENT = {"alphabet", "missing", "gap_is_value", "encoding"}
-CATEGORIES = {"header", "id_column", "missing", "ignore", "sheet", "match_case", "encoding"}
+LABELS = {"column", "id_column", "header", "missing", "match_case", "encoding"}
+ALIGNMENT = {"reference", "annotation", "alphabet", "missing", "gap_is_value", "encoding"}
+CATEGORIES = {
+    "transpose",
+    "alleles",
+    "header",
+    "id_column",
+    "missing",
+    "ignore",
+    "sheet",
+    "match_case",
+    "encoding",
+}
 TRAINING = COUNTS | LABELS | {"labels_sheet", "skip_unlabelled"}
 
 

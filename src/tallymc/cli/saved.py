@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Fit = Annotated[Path, Argument(metavar="FIT", help="A saved fit.nc, or the folder that holds it.")]
 
 
-@options.reads(options.COUNTS | {"id_column", "labels_sheet", "header"})
+@options.reads(options.COUNTS | {"id_column", "labels_sheet", "header", "transpose", "alleles"})
 def predict(
     fit: Fit,
     counts: Annotated[

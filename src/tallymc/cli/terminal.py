@@ -20,7 +20,8 @@ FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 ARGUMENT = re.compile(
     r"""(?<!\w)('[^']*'|"[^"]*")|(?<!\S)(?P<name>overwrite|sum_duplicates|estimated|ignore|decimal"""
     r"|column|layer|missing|prior|genes|sampler|draws|chains|normalization"
-    r"|encoding|n_train)=(?P<value>True\b)?"
+    r"|encoding|n_train|strand|header|id_column|transpose|alleles|reference|annotation)"
+    r"=(?P<value>(True|False)\b)?"
     r"|(?<![^\s`])(?P<bare>max_sweeps|class_prior|depth_column|column_weight|(?<=`)(draws|genes))"
     r"\b(?!/|\.\w)=?"
 )
@@ -50,7 +51,11 @@ def with_flags(message: str) -> str:
         if not (name := found["name"] or found["bare"]):
             return found[0]
         has_value = found[0].endswith("=") and message[found.end() :][:1] not in ("", ".", " ", ",")
-        return "--" + name.replace("_", "-") + " " * has_value
+        return (
+            ("--no-" if found["value"] == "False" else "--")
+            + name.replace("_", "-")
+            + " " * has_value
+        )
 
     return ARGUMENT.sub(as_flag, message)
 

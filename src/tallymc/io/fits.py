@@ -18,7 +18,7 @@ import h5py
 import xarray as xr
 
 from tallymc.errors import InputError
-from tallymc.io.files import FilePath
+from tallymc.io.files import HDF5_START, FilePath
 from tallymc.io.outputs import staged
 
 FORMAT_VERSION = 3
@@ -26,7 +26,6 @@ FIRST_SEALED_FORMAT = 3
 MODELS = ("classifier", "biclustering")
 MAX_UNPACKED_BYTES = 32 * 2**30
 COMPRESSED = {"zlib": True, "complevel": 1}
-HDF5_START = b"\x89HDF\r\n\x1a\n"
 SEAL = b"\ntallymc sha256:"
 SEAL_BYTES = len(SEAL) + hashlib.sha256().digest_size
 

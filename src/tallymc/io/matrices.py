@@ -1,5 +1,6 @@
-"""Counts that come as matrices: AnnData, Matrix Market files, and sparse or dense arrays."""
+"""Counts that come as matrices: AnnData, Cell Ranger and Matrix Market files, and arrays."""
 
+import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,11 @@ from tallymc.io.files import FilePath, check_size, read_bytes, to_utf8
 from tallymc.io.text import tidy
 
 MATRIX_MARKET = re.compile(r"(?i)(.*?)(matrix)?\.mtx(\.gz)?")
-# The files that name the rows and the columns, as Cell Ranger and Expression Atlas call them.
-ROW_FILES = ("features.", "genes.", ".mtx_rows")
-COLUMN_FILES = ("barcodes.", "samples.", ".mtx_cols")
+# The lists of genes and of samples, as Cell Ranger, HTSeq and Expression Atlas call them.
+GENE_LIST = re.compile(r"(?i)(.*?)((features|genes)\.(tsv|txt|csv)|\.mtx_rows)(\.gz)?")
+SAMPLE_LIST = re.compile(r"(?i)(.*?)((barcodes|samples)\.(tsv|txt|csv)|\.mtx_cols)(\.gz)?")
+LIST_HEADING = re.compile(r"(?i)x|(gene|feature|sample|barcode|cell)?s?_?(id|name)?")
+GENES = "Gene Expression"
 
 
 def is_anndata_file(path: FilePath) -> bool:
@@ -37,8 +40,10 @@ def open_anndata(path: FilePath) -> Iterator[Any]:
         raise InputError(f"To read {path}, install tallymc[anndata].") from error
     try:
         data = anndata.read_h5ad(path, backed="r")
-    except Exception as error:  # What a foreign or damaged file raises is not documented.
+    except OSError as error:
         raise InputError(f"{path} is missing, damaged or not an AnnData file.") from error
+    except Exception as error:  # What a foreign or newer file raises is not documented.
+        raise InputError(f"anndata cannot read {path} ({error!r}). Is it too old?") from error
     try:
         yield data
     finally:
@@ -62,7 +67,18 @@ def from_anndata(data: Any, layer: str | None, source: object) -> tuple[pd.DataF
     if matrix is None:
         raise InputError(f"{source} has no X. Choose from {name_some(matrices, 20)} with layer=.")
     values = from_matrix(matrix, data.obs_names, owner.var_names, source)
-    return values, [f"Read the AnnData matrix {layer!r}."]
+    values, notes = _only_genes(values, owner.var.get("feature_types", ()))
+    return values, [f"Read the AnnData matrix {layer!r}.", *notes]
+
+
+def _only_genes(values: pd.DataFrame, kinds: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """Leave out the antibodies, guides and peaks that Cell Ranger lists among the genes."""
+    is_gene = np.array([kind == GENES for kind in kinds], bool)
+    if is_gene.all() or not is_gene.any():
+        return values, []
+    others = name_some(dict.fromkeys(kind for kind in kinds if kind != GENES))
+    note = f"Set aside features of the kind {others}: {name_some(values.columns[~is_gene])}."
+    return values.loc[:, is_gene], [note]
 
 
 def _is_whole(matrix: Any) -> bool:
@@ -92,12 +108,39 @@ def from_matrix(
     return pd.DataFrame(dense, index, header, copy=False)
 
 
-def read_matrix_market(path: Path, encoding: str | None) -> pd.DataFrame:
-    """A .mtx file as it is laid out, named by the lists of genes and samples beside it."""
+def read_cell_ranger(path: Path) -> tuple[pd.DataFrame, list[str]]:
+    """(barcode, gene) values of Cell Ranger's HDF5 file, in its present layout or its first."""
+    import h5py
+    from scipy.sparse import csr_array
+
+    try:
+        with h5py.File(path) as file:
+            (group,) = [file["matrix"]] if "matrix" in file else file.values()
+            genes = group["features/id" if "features" in group else "genes"].asstr("utf-8")[:]
+            barcodes = group["barcodes"].asstr("utf-8")[:]
+            check_size(len(barcodes), len(genes), path)
+            parts = tuple(group[name][:] for name in ("data", "indices", "indptr"))
+            matrix = csr_array(parts, (len(barcodes), len(genes)))
+            matrix.check_format()
+            kinds = group.get("features/feature_type")
+            kinds = () if kinds is None else kinds.asstr()[:]
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} is missing, damaged or not an HDF5 file.") from error
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"{path} is HDF5, but not Cell Ranger's matrix of one genome. From kallisto, read "
+            "abundance.tsv; an AnnData file must be named .h5ad."
+        ) from error
+    return _only_genes(from_matrix(matrix, barcodes, genes, path), kinds)
+
+
+def read_matrix_market(path: Path, encoding: str | None) -> tuple[pd.DataFrame, list[str]]:
+    """(gene, sample) values of a .mtx file, named by the lists of genes and samples beside it."""
     from scipy.io import mminfo, mmread
 
     content = read_bytes(path)
-    rows, columns = (_names_beside(path, kinds, encoding) for kinds in (ROW_FILES, COLUMN_FILES))
     try:
         height, width, entries, *_ = mminfo(io.BytesIO(content))
         check_size(height, width, path)
@@ -108,17 +151,37 @@ def read_matrix_market(path: Path, encoding: str | None) -> pd.DataFrame:
         raise
     except (ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a sound Matrix Market file: {error}") from error
-    if matrix.shape != (len(rows), len(columns)) and matrix.shape == (len(columns), len(rows)):
+    gene_list = _list_beside(path, GENE_LIST, "features.tsv")
+    sample_list = _list_beside(path, SAMPLE_LIST, "barcodes.tsv")
+    genes, samples = (_read_list(file, matrix.shape, encoding) for file in (gene_list, sample_list))
+    # HTSeq and bustools put the samples in rows, which in a square matrix only the names show.
+    turned = re.search(r"cells_x_|_samples\.tsv", sample_list.name)
+    if matrix.shape != (len(samples), len(genes)) or (height == width and not turned):
         matrix = matrix.T
-    return from_matrix(matrix, rows, columns, path)
+    values = from_matrix(matrix, [row[0] for row in samples], [row[0] for row in genes], path)
+    values, notes = _only_genes(values, [row[2] if len(row) > 2 else GENES for row in genes])
+    return values.T, notes
 
 
-def _names_beside(path: Path, kinds: tuple[str, ...], encoding: str | None) -> list[str]:
-    prefix = MATRIX_MARKET.sub(r"\1", path.name)
-    starts = tuple(prefix + joint + kind for kind in kinds for joint in ("", ".", "_"))
-    beside = sorted(other for other in path.parent.iterdir() if other.name.startswith(starts))
-    beside += [other for kind in kinds for other in sorted(path.parent.glob(f"{kind}t*"))]
-    if not beside:
-        raise InputError(f"{path} needs a list of names beside it, such as {kinds[0]}tsv.")
-    lines = to_utf8(read_bytes(beside[0]), beside[0], encoding).decode().splitlines()
-    return [line.partition("\t")[0] for line in lines if line.strip()]
+def _list_beside(path: Path, kind: re.Pattern[str], usual_name: str) -> Path:
+    """The list that is named after the matrix, or else the only one that is no other matrix's."""
+
+    def by_prefix(pattern: re.Pattern[str]) -> dict[str, Path]:
+        found = ((pattern.fullmatch(file.name), file) for file in sorted(path.parent.iterdir()))
+        return {m[1].rstrip("._-"): file for m, file in found if m and file.name[0] != "."}
+
+    lists, own = by_prefix(kind), MATRIX_MARKET.sub(r"\1", path.name).rstrip("._-")
+    if own in lists:
+        return lists[own]
+    shared = [lists[prefix] for prefix in lists.keys() - by_prefix(MATRIX_MARKET).keys()]
+    if len(shared) != 1:
+        name = f"{own}_{usual_name}" if own else usual_name
+        raise InputError(f"{path} needs one list of names beside it, such as {name}.")
+    return shared[0]
+
+
+def _read_list(path: Path, shape: tuple[int, int], encoding: str | None) -> list[list[str]]:
+    lines = to_utf8(read_bytes(path), path, encoding).decode().splitlines()
+    delimiter = "," if ".csv" in path.suffixes else "\t"
+    rows = list(csv.reader(filter(str.strip, lines), delimiter=delimiter))
+    return rows[1:] if len(rows) - 1 in shape and LIST_HEADING.fullmatch(rows[0][0]) else rows

@@ -68,7 +68,7 @@ def staged(paths: Sequence[FilePath], *, overwrite: bool) -> Iterator[list[Path]
 
 
 def unused_name(parent: Path, prefix: str) -> Path:
-    """A path for a new folder. One from `tempfile` is private, as on Windows its files then stay."""
+    """A path for a new folder. `tempfile` makes private ones, whose files on Windows stay so."""
     return parent / f"{prefix}{secrets.token_hex(4)}"
 
 

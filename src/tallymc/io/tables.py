@@ -1,4 +1,4 @@
-"""The one table reader, from a text file or workbook to cells.
+"""The one table reader: from a text file or workbook to cells, and where their header lies.
 
 What the rows and columns mean is left to the readers of counts, labels and categories.
 """
@@ -7,23 +7,47 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError, name_some
-from tallymc.io import outline
-from tallymc.io.excel import WORKBOOK_STARTS, sheet_as_csv
-from tallymc.io.files import FilePath, check_size, read_bytes, to_utf8
-from tallymc.io.headings import Row, find_name_column
-from tallymc.io.text import tidy
+from tallymc.io.files import FilePath, check_size, to_utf8
+from tallymc.io.text import keyword, tidy
 
-# Blank lines; and comments, code fences and Excel's line that names the separator.
-SKIPPED = re.compile(rb'(?:[\s,;|"]|\xc2\xa0)*+$|\s*+(?P<comment>#[ #!]|```|"?sep=.[\s,;"]*$)')
+type Row = list[str]
+
+# How many rows are looked at to tell the layout.
+HEAD_ROWS = 40
+SEPARATORS = "\t,; |"
+# The zip of .xlsx and .ods, and the container of the older .xls.
+WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# Blank lines; and comments, code fences, GEO's descriptions and Excel's line for the separator.
+SKIPPED = re.compile(
+    rb'(?:[\s,;|"]|\xc2\xa0)*+$|\s*+(?P<comment>#[ #!]|```|![Ss](eries|ample)_|"?sep=.[\s,;"]*$)'
+)
+NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
+# What R and pandas call a column of row names that had no heading.
+UNNAMED = re.compile(r"|X|V1|\.\.\.1|Unnamed: 0|index|[Rr]ow\.?names?|#")
+# Headings of a column of names, as keywords, the most telling first.
+NAME_HEADINGS = [
+    re.compile(r"(sample|gene|feature|target|transcript)s?(ids?)?|ids?"),
+    re.compile(
+        r"(name|symbol|taxon|taxa|genome|individual|respondent|participant|genesymbol|sample|gene|feature|transcript|"
+        r"ensembl|ensemblgene|entrez|entrezgene|mirna|otu|probe|run|file"
+        r"|library|patient|subject|specimen|barcode|accession|strain|isolate|row|record|sequence"
+        r"|tracking)(ids?|names?)?"
+    ),
+]
+# Rows and columns that people add to a spreadsheet.
+TOTAL = re.compile(
+    r"(?i:(grand |sub)?totals?([ _](reads|counts?))?|sum|mean|median|average"
+    r"|totale|totaal|summe|gesamt|library[ _]size):?"
+)
 
 
 @dataclass
@@ -53,7 +77,7 @@ class Table:
 
     @property
     def name_column(self) -> int:
-        return find_name_column(self.first_row, self.head[1:])
+        return _find_name_column(self.first_row, self.head[1:])
 
     def cells(self, *, header: bool, dtype: Any) -> pd.DataFrame:
         """The rows below any header, with columns numbered from 0. No text stands for missing."""
@@ -87,10 +111,14 @@ class Table:
             raise InputError(f"{self.path} has a stray quote that joins several rows into one.")
         return cells
 
+    def column(self, position: int) -> list[str]:
+        """One column's cells in every row, the first included."""
+        return ["".join(row[position : position + 1]) for row in _split(self.lines, self.separator)]
+
     def check_rows(self, *, allow_short: bool) -> None:
         """Refuse the first row that has more cells than the first row, or fewer."""
         rows = _split(self.lines, self.separator)
-        needed, start = 0 if allow_short else outline.last_filled(self.first_row), 0
+        needed, start = 0 if allow_short else last_filled(self.first_row), 0
         try:
             for row in rows:
                 if any(map(str.strip, row[self.width :])) or (start and len(row) < needed):
@@ -117,15 +145,14 @@ class Table:
         return rows.line_num
 
 
-def open_table(path: FilePath, sheet: str | None, encoding: str | None) -> Table:
-    """Find the table in a text file or workbook."""
-    content, notes = read_bytes(path), list[str]()
+def open_table(content: bytes, path: FilePath, sheet: str | None, encoding: str | None) -> Table:
+    """Find the table in the content of a text file or workbook."""
+    notes: list[str] = []
     if from_workbook := content.startswith(WORKBOOK_STARTS):
-        content, notes = sheet_as_csv(content, path, sheet)
+        content, notes = _sheet_as_csv(content, path, sheet)
     else:
         content = to_utf8(content, path, encoding)
     lines = content.splitlines() if b"\r" in content else content.split(b"\n")  # Four times faster.
-    del content
     skipped = {n: found for n, found in enumerate(map(SKIPPED.match, lines), 1) if found}
     blank = {n for n, found in skipped.items() if not found["comment"]}
     numbers = [n for n in range(1, len(lines) + 1) if n not in skipped]
@@ -135,17 +162,17 @@ def open_table(path: FilePath, sheet: str | None, encoding: str | None) -> Table
     if within := [n for n in skipped if numbers[0] < n < numbers[-1] and n not in blank]:
         notes.append(f"Skipped comments within the table, on line {name_some(within)}.")
 
-    separator = "," if from_workbook else outline.find_separator(lines[: outline.HEAD_ROWS])
+    separator = "," if from_workbook else _find_separator(lines[:HEAD_ROWS])
     if separator == " ":
         lines = [line.strip() for line in lines]
-    lines = outline.without_margin(lines, separator.encode())
+    lines = _without_margin(lines, separator.encode())
     rows, ends = _first_rows(lines, separator, path)
-    start = outline.count_titles(rows, [numbers[end - 1] + 1 in blank for end in ends[1:]])
+    start = _count_titles(rows, [numbers[end - 1] + 1 in blank for end in ends[1:]])
     titles, head = rows[:start], rows[start:]
-    if titles and not outline.is_gct(titles):
+    if titles and not is_gct(titles):
         texts = [" ".join(filter(None, row))[:60] for row in titles]
         notes.append(f"Skipped what stands above the table: {name_some(texts)}.")
-    if outline.is_short_header(head):
+    if _is_short_header(head):
         head[0].insert(0, "")
     width, longest = len(head[0]), max(map(len, head))
     if width < 2:
@@ -160,7 +187,7 @@ def _first_rows(lines: list[bytes], separator: str, path: FilePath) -> tuple[lis
     """The rows that show the layout, and the line on which each ends, after a first 0."""
     reader, rows, ends = _split(lines, separator), [], [0]
     try:
-        for row in islice(reader, outline.HEAD_ROWS):
+        for row in islice(reader, HEAD_ROWS):
             rows.append(list(map(tidy, row)))
             ends.append(reader.line_num)
     except csv.Error as error:
@@ -171,3 +198,159 @@ def _first_rows(lines: list[bytes], separator: str, path: FilePath) -> tuple[lis
 def _split(lines: Iterable[bytes], separator: str) -> Any:
     text: Iterator[str] = (line.decode() + "\n" for line in lines)
     return csv.reader(text, delimiter=separator, skipinitialspace=True)
+
+
+def _sheet_as_csv(content: bytes, path: FilePath, sheet: str | None) -> tuple[bytes, list[str]]:
+    """The named sheet, or else the first visible one with data; and notes on the choice."""
+    try:
+        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    except ImportError as error:
+        raise InputError(f"To read the workbook {path}, install tallymc[excel].") from error
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        if sheet is not None and sheet not in book.sheet_names:
+            raise InputError(f"{path} has no sheet {sheet!r}; it has {name_some(names, 20)}.")
+        for chosen in names if sheet is None else [sheet]:
+            cells = book.get_sheet_by_name(chosen, load_merged_cells=False)
+            rows = cells.to_python(skip_empty_area=False)
+            if sum(len(row) - row.count("") > 1 for row in rows) > 1:
+                break
+        else:
+            raise InputError(f"{path} has no sheet with a table on it.")
+    except CalamineError as error:
+        raise InputError(
+            f"{path} is a damaged workbook, or an archive that must be unpacked first ({error})."
+        ) from error
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_as_typed, row) for row in rows)
+    notes = [f"Read the sheet {chosen!r}, one of {len(names)}."] if len(names) > 1 else []
+    return text.getvalue().encode(), notes
+
+
+def _as_typed(cell: object) -> object:
+    """Workbooks store 12 as 12.0, which would rename a sample called 12."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def _find_separator(lines: list[bytes]) -> str:
+    # The detector's time goes by cells, and a few lines of a wide table say as much as many.
+    short = sum(size < 8000 for size in accumulate(map(len, lines)))
+    sample = "\n".join(line.decode()[:20_000] for line in lines[: max(short, 6)])
+    present = [separator for separator in SEPARATORS if separator in sample]
+    if len(present) > 1:
+        import clevercsv
+
+        dialect = clevercsv.Detector().detect(sample, delimiters=present)
+        present = [dialect.delimiter] if dialect and dialect.delimiter else present
+    return present[0] if present else ","
+
+
+def _without_margin(lines: list[bytes], separator: bytes) -> list[bytes]:
+    """Drop the empty columns to the left of a table. Its titles may lie within them."""
+    if not lines[-1].startswith(separator):
+        return lines
+    indents = [len(line) - len(line.lstrip(separator)) for line in lines]
+    margin = min(indents[min(len(lines), HEAD_ROWS) // 2 :])
+    return [line[min(margin, indent) :] for line, indent in zip(lines, indents, strict=True)]
+
+
+def _is_short_header(rows: list[Row]) -> bool:
+    """R's write.table leaves out the heading of the row names."""
+    header, *below = rows
+    longer = sum(last_filled(row) == len(header) + 1 for row in below)
+    return all(header) and 2 * longer > len(below)
+
+
+def _count_titles(rows: list[Row], blank_follows: list[bool]) -> int:
+    """How many rows stand above the table: titles, export details, names of groups of columns."""
+    if is_gct(rows) and len(rows) > 2:
+        return 2
+    width = sorted(map(last_filled, rows))[len(rows) * 3 // 4]
+    start = 0
+    for i, row in enumerate(rows[:-1]):
+        filled, following = _filled(row), rows[i + 1]
+        sparse = filled <= width / 2 and (width > 2 or bool(row[0]))
+        grouping = not row[0] and len(set(row)) <= filled
+        detail = filled == 2 and row[0].endswith(":")
+        if not (sparse or grouping or detail):
+            break
+        is_short = width == 2 and len(row) == 1
+        if (
+            (sparse and blank_follows[i])
+            or (len(row) <= 2 and len(row) < width - 1)
+            or (is_corner(following[0]) and _filled(following) >= width - 1)
+            or (not is_short and _looks_like_header(following, rows[i + 2 :], width))
+        ):
+            start = i + 1
+    return start
+
+
+def is_gct(rows: list[Row]) -> bool:
+    """GCT files open with a version and a line of dimensions."""
+    return len(rows) > 1 and rows[0][0] in ("#1.2", "#1.3")
+
+
+def last_filled(row: Row) -> int:
+    return next((len(row) - i for i, cell in enumerate(reversed(row)) if cell), 0)
+
+
+def _filled(row: Row) -> int:
+    return len(row) - row.count("")
+
+
+def _looks_like_header(row: Row, below: list[Row], width: int) -> bool:
+    """Whether a row is full of distinct words that do not recur below."""
+    headings = set(filter(None, row))
+    return (
+        len(headings) == last_filled(row) - (not row[0]) >= max(2, width - 1)
+        and not any(map(is_number, headings))
+        and not any(cell in headings for other in below for cell in other)
+    )
+
+
+def _find_name_column(header: Row, below: list[Row]) -> int:
+    """Which column names the rows: the first, unless the header points to another."""
+    if UNNAMED.fullmatch(header[0]):
+        firsts = [row[0] for row in below]
+        counting = [[str(start + n) for n in range(len(below))] for start in (0, 1)]
+        next_is_name = _is_name_heading(header[1]) or (
+            len({row[1] for row in below if not is_number(row[1])}) == len(below)
+            and len(header) > 2
+        )
+        return int(firsts in counting and next_is_name)
+    keywords = list(map(keyword, header))
+    known = [i for rank in NAME_HEADINGS for i, k in enumerate(keywords) if rank.fullmatch(k)]
+    distinct = len({row[0] for row in below}) == len(below)
+    if distinct and (0 in known or not any(is_number(row[0]) for row in below)):
+        return 0
+    return known[0] if known else 0
+
+
+def find_columns(header: Sequence[str], wanted: Iterable[str], source: object) -> list[int]:
+    """Where the named columns are. Letter case and punctuation matter only to break a tie."""
+    positions = []
+    for name in wanted:
+        found = [i for i, heading in enumerate(header) if heading == name]
+        found = found or [i for i, other in enumerate(header) if keyword(other) == keyword(name)]
+        if len(found) != 1:
+            raise InputError(
+                f"{source} has {'more than one' if found else 'no'} column {name!r}. "
+                f"Its columns are {name_some(filter(None, header), 20)}."
+            )
+        positions += found
+    return positions
+
+
+def is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell))
+
+
+def is_corner(cell: str) -> bool:
+    """Whether a cell can only be the corner of a header, and not the name of a row."""
+    return cell in ("", "Unnamed: 0") or _is_name_heading(cell)
+
+
+def _is_name_heading(cell: str) -> bool:
+    """Whether a cell is a usual heading for a column of names, such as "Gene ID"."""
+    return any(rank.fullmatch(keyword(cell)) for rank in NAME_HEADINGS)

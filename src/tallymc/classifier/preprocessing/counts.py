@@ -7,18 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import chdtr
 from sklearn.utils import check_array
 
-from tallymc.arrays import LARGEST_COUNT, LARGEST_LOGARITHM, BoolArray, FloatArray, IntArray
+from tallymc.arrays import LARGEST_COUNT, FloatArray, IntArray
 from tallymc.errors import InputError, name_some
 from tallymc.io.files import check_size
 from tallymc.io.matrices import from_anndata, is_anndata
+from tallymc.io.raw_counts import refuse_rounded
 
 RAW = "The model needs raw counts, not TPM, CPM or logged values."
-# Below this many genes, the values of a table say too little about what they are.
-FEWEST_TELLING_GENES = 20
-MOST_SAMPLES_TESTED = 100
 
 
 def as_table(X: Any, columns: Iterable[Hashable] = ()) -> pd.DataFrame:
@@ -33,9 +30,8 @@ def as_table(X: Any, columns: Iterable[Hashable] = ()) -> pd.DataFrame:
         Columns of an AnnData's `obs` to append, such as covariates and depth. Any other input
         holds its own.
     """
-    shape = getattr(X, "shape", ())
-    if len(shape) == 2:
-        check_size(shape[0], shape[1], "The table")
+    if len(getattr(X, "shape", ())) == 2:
+        check_size(X.shape[0], X.shape[1], "The table")
     if is_anndata(X):
         X = _with_obs(from_anndata(X, None, "The AnnData")[0], X.obs, columns)
     if isinstance(X, pd.Series):
@@ -74,7 +70,7 @@ def check_counts(table: ArrayLike) -> IntArray:
     at hand, since it tells them by how the values are spread.
     """
     frame = pd.DataFrame(table, copy=False)
-    check_size(*frame.shape, "The table")
+    check_size(len(frame), frame.shape[1], "The table")
     values = frame.to_numpy()
     if values.dtype.kind not in "iuf":
         values = frame.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
@@ -99,73 +95,8 @@ def check_counts(table: ArrayLike) -> IntArray:
     counts = values.astype(np.int64, copy=False)
     if values.dtype.kind == "f":
         refuse(counts != values, "Fractional counts", f"{RAW} Round estimated counts first.")
-    if counts.shape[1] >= FEWEST_TELLING_GENES:
-        if (logged := _logged_samples(counts)).any():
-            raise InputError(
-                f"Sample {name_some(frame.index[logged])} seems to hold rounded logarithms: no "
-                f"value is above {counts[logged].max()}, and they vary less than reads can. {RAW}"
-            )
-        if _is_per_million(counts):
-            raise InputError(f"Every sample sums to a million, as TPM and CPM do. {RAW}")
+    refuse_rounded(counts, frame.index, "the table")
     return counts
-
-
-def _logged_samples(counts: IntArray) -> BoolArray:
-    """(sample,) whether each holds logarithms, which unlike shallow counts are underdispersed."""
-    largest = counts.max(axis=1, initial=0)
-    low = (largest > 0) & (largest <= LARGEST_LOGARITHM)
-    rows = _distinct(counts[np.flatnonzero(low)[:MOST_SAMPLES_TESTED]])
-    if len(rows) < 2:
-        return low & any(map(_has_logged_histogram, rows))
-    highest = np.argsort(-rows.sum(axis=0))[: max(FEWEST_TELLING_GENES, rows.shape[1] // 50)]
-    return low & _is_underdispersed(rows[:, highest])
-
-
-def _distinct(rows: IntArray) -> IntArray:
-    """Copies of a sample agree more closely than any counts do, so each is taken once."""
-    return rows[list({row.tobytes(): i for i, row in enumerate(rows)}.values())]
-
-
-def _is_underdispersed(counts: IntArray) -> bool:
-    """Whether Pearson's statistic, given the depths, is far below that of Poisson noise."""
-    counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
-    if min(counts.shape) < 2:
-        return False
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0) / counts.sum())
-    statistic = ((counts - expected) ** 2 / expected).sum()
-    freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
-    return bool(statistic < 0.6 * freedom and chdtr(freedom, statistic) < 1e-7)
-
-
-def _has_logged_histogram(sample: IntArray) -> bool:
-    """For a lone sample whose values are all low."""
-    genes = np.bincount(sample, minlength=2)
-    detected = genes[1:].sum()
-    # Genes differ so much that reads enough to lift many of them take some past the ceiling.
-    if genes[0] >= 0.2 * len(sample) and genes[8:].sum() >= max(40, 0.15 * detected):
-        return True
-    if genes[4:].sum() >= max(5000, 0.4 * detected) and sample.var() > 1.15 * sample.mean():
-        return True
-    # In any mixture of Poissons, (k + 1) n(k + 1) / n(k) rises with k (Robbins' formula).
-    smoothed = genes[1:] + 0.5
-    log_rate = np.log(np.arange(2, len(genes)) * smoothed[1:] / smoothed[:-1])
-    error = np.sqrt(1 / smoothed[1:] + 1 / smoothed[:-1])
-    return bool((np.maximum.accumulate(log_rate - 4 * error) > log_rate + 4 * error).any())
-
-
-def _is_per_million(counts: IntArray) -> bool:
-    """Whether totals near a million come from scaling. Reads thinned to a million are counts."""
-    totals = counts.sum(axis=1)
-    if np.abs(totals / 1e6 - 1).max(initial=0) > 0.005 or len(np.unique(totals)) < 3:
-        return False
-    # Scaling up leaves a sample without ones, and scaling down takes the noise out of rare genes.
-    if (((counts == 0).sum(axis=1) >= 50) & ~(counts == 1).any(axis=1)).any():
-        return True
-    rows = _distinct(counts[:MOST_SAMPLES_TESTED])
-    rare = rows[:, (rows.mean(axis=0) > 0.5) & (rows.mean(axis=0) < 5)]
-    freedom = len(rows) - 1
-    too_steady = chdtr(freedom, len(rows) * rare.var(axis=0) / rare.mean(axis=0)) < 0.001
-    return bool(too_steady.sum() >= max(5, 0.02 * len(too_steady)))
 
 
 def check_depths(
@@ -204,7 +135,7 @@ def check_depths(
 def _follow_log_totals(depths: FloatArray, totals: IntArray) -> bool:
     """Whether the totals grow as a power of the depths, rather than in proportion to them."""
     depths, log_totals = depths[totals > 0], np.log(totals[totals > 0])
-    bases = np.log([2, np.e, 10])[:, None]
+    bases = np.array([np.log(2), 1, np.log(10)])[:, None]
     if not len(depths):
         return False
     if (np.abs(bases * depths - log_totals).max(axis=1) < 1e-4).any():
