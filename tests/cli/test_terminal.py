@@ -1,8 +1,12 @@
+import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+import typer.core
 
+from tallymc.cli import main
 from tallymc.cli.terminal import with_flags
 
 
@@ -52,3 +56,16 @@ def test_messages_name_flags_but_leave_quoted_names_alone():
     assert with_flags(message) == (
         "Gene 'column=3': use --sum-duplicates, --decimal ',' or --ignore. Raise --max-sweeps."
     )
+
+
+def test_wildcards_expand_on_windows(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "found.nc").write_text("not a fit")
+    monkeypatch.setattr(sys, "argv", ["tallymc", "report", "f*.nc", "--out", "report.html"])
+    monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    assert main() == 1
+    assert "found.nc is not a fit" in capsys.readouterr().err
+
+
+def test_a_choice_of_true_or_false_becomes_a_pair_of_flags():
+    assert with_flags("Use header=True or header=False.") == "Use --header or --no-header."

@@ -2,9 +2,11 @@ import gzip
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import tallymc as tm
-from tallymc.io.alignments import is_alignment
+from tallymc.io.alignments import is_alignment, shared_codes
 
 FASTA = ">é1\nMAK-LDTW\n>NA\nMGRXLETW\n"
 SAVINGS = {
@@ -22,6 +24,12 @@ SAVINGS = {
     "Clustal": "CLUSTAL W (1.83)\n\né1  MAK-\nNA  MGRX\n    *   \n\né1  LDTW\nNA  LETW\n    * **\n",
     "PHYLIP": " 2 8\né1  MAK-\nNA  MGRX\n\nLDTW\nLETW\n",
     "strict PHYLIP": "2 8\né1        MAK-\nLDTW\nNA        MGRX\nLETW\n",
+    "sequential PHYLIP": "2\t8 S\né1\nMAK-\nLDTW\nNA MGRX\nLETW\n",
+    "trimmed Clustal": "CLUSTALW\n\né1  MAK- 3\nNA  MGRX 4\n    *\n\né1  LDTW\nNA  LETW",
+    "NEXUS": "#nexus\nbegin data; dimensions ntax=2 nchar=8;\n"
+    "format datatype=protein gap=~ matchchar=. interleave; matrix\n"
+    "'é1' MAK~ [a comment]\nNA .GRX\n\n'é1' LDTW\nNA .E..\n;\nend;\n",
+    "A3M": "#8\t1\n>é1\nMAK-LDTW\n>NA\nMGRaaXLETWk\n",
     "Stockholm": "# STOCKHOLM 1.0\n#=GF ID x\né1 MAK.LDTW\nNA MGRXLETW\n//\n",
 }
 
@@ -82,6 +90,7 @@ def test_names_with_spaces_stay_whole(write):
         (">a\nMK\n>a\nML\n", "duplicate record names: 'a'"),
         (">a\nMK\n>\nML\n", "record 2 has no name"),
         (">a\nM1\n", "record 'a' has '1' at site 2"),
+        ("2 5\nA MK\nD EL\nF GH\nI KW\n", "interleaved or as sequential.*'2 5 S'"),
         ("CLUSTAL W\n\n", "no record"),
         ("3 2\na  MK\nb  ML\n", "not a sound Phylip"),
     ],
@@ -99,3 +108,43 @@ def test_long_alignments_take_a_byte_a_cell(sites, write):
     assert table.shape == letters.shape
     assert "".join(table[sites]).encode() == letters[:, -1].tobytes()
     assert table[1].array.codes.itemsize == 1
+
+
+@given(
+    names=st.lists(
+        st.from_regex(r"[A-Z][a-z]{0,12}_[0-9]", fullmatch=True),
+        min_size=2,
+        max_size=4,
+        unique=True,
+    ),
+    sites=st.integers(1, 50),
+    width=st.integers(5, 30),
+    interleaved=st.booleans(),
+    strict=st.booleans(),
+)
+@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_every_layout_of_phylip_comes_back(names, sites, width, interleaved, strict, write):
+    rng = np.random.default_rng(sites)
+    names = [f"{i}{name}"[: 10 if strict else None] for i, name in enumerate(names)]
+    records = {name: "".join(rng.choice(list("ACGT"), sites)) for name in names}
+    blocks = [
+        [
+            (name.ljust(10) + " " * (not strict)) * (i == 0) + row[i : i + width]
+            for i in range(0, sites, width)
+        ]
+        for name, row in records.items()
+    ]
+    lines = [
+        line for block in (zip(*blocks, strict=True) if interleaved else blocks) for line in block
+    ]
+    assert (
+        sequences(tm.read_alignment(write("\n".join([f"{len(names)} {sites}", *lines])))) == records
+    )
+
+
+def test_the_codes_of_an_alignment_are_handed_over_whole(write):
+    table = tm.read_alignment(write(">a\nAC-\n>b\nGCT\n>c\nAAA\n"))
+    codes, letters = shared_codes(table.iloc[[1, 0]])
+    assert (codes.tolist(), list(letters)) == ([[2, 1, 3], [0, 1, -1]], list("ACGT"))
+    assert shared_codes(table.astype(object)) is None
+    assert shared_codes(table.astype(object).astype("category")) is None

@@ -58,7 +58,7 @@ def test_refusals_name_the_cause(content, message, write):
 
 
 def test_our_own_clusters_are_a_partition(write):
-    clusters = {"=a": 1, "001": 2, "NA": 1}
+    clusters = {"=a": 1, "'=a": 3, "'b": 3, "001": 2, "NA": 1}
     path = write(as_csv(pd.DataFrame({"id": clusters.keys(), "cluster": clusters.values()})))
     assert tm.read_partition(path).to_dict() == clusters
 
@@ -68,3 +68,18 @@ def test_real_kpax3_files(data_dir):
     assert cells(table) == cells(tm.read_categories(data_dir / "categorical" / "vote.csv")[:31])
     path = data_dir / "formats" / "kpax3_partition.csv"
     assert tm.read_partition(path).to_dict() == pd.read_csv(path, names=["k"])["k"].to_dict()
+
+
+def test_numbered_columns_are_told_from_answers_or_asked_about(write):
+    below = "r1,1,2,3\nr2,3,2,2\n"
+    assert len(tm.read_categories(write("who,1,2,3\n" + below))) == 2
+    assert len(tm.read_categories(write("r0,1,2,3\n" + below))) == 3
+    with pytest.raises(tm.InputError, match="header=True or header=False"):
+        tm.read_categories(write("ann,1,2,3\nbob,3,2,1\n"))
+
+
+def test_totals_are_neither_rows_nor_sites(write):
+    table = tm.read_categories(write("id,q1,q2,Sum\na,1,2,3\nb,2,2,4\nMean,1.5,2,3.5\n"))
+    assert cells(table) == [["1", "2"], ["2", "2"]]
+    answers = tm.read_categories(write("health,sex\n" + "average,f\ngood,m\n" * 3))
+    assert len(answers) == 6

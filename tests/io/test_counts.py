@@ -129,6 +129,11 @@ def test_bam_paths_become_sample_names_unless_the_sheet_has_them(write):
         ("g1,10,0\ng2,3,4\n", "no header"),
         ("s1,s2\n10,0\n3,4\n", "no column of names"),
         ("gene,s1,\ng1,1,2\n", "column 3 has values but no heading"),
+        ("gene,bases,count\ng1,1,2\n", "'count' beside 'bases'"),
+        ("gene;a;b\ng1;16,633;0\ng2;3,170;1,585\ng3;1;7,209\n", "look logged"),
+        ("g1,A,1,2\ng2,B,3,4\n__no_feature,,5,6\n", "no header"),
+        ("gene,s1\nTP53,1\n43891,1\nMYC,1\nA,1\n43891,2\n", "into dates"),
+        ("gene,s1\n2020-03-01,1\n2020-03-01,2\n", "into dates"),
         ("gene,s1,s1\ng1,1,2\n", "duplicate sample names: 's1'"),
         ("gene,s1\ng1,1\ng2,1\ng1,2\n", "duplicate gene names: 'g1'"),
         ("gene,s1\ng1,1e30\n", "which is no count"),
@@ -197,6 +202,10 @@ SCALINGS = {
     "size factors": lambda x: x / (x.sum() / x.sum().mean()),
     "log2": lambda x: np.log2(x + 1),
     "log2 of sparse counts": lambda x: np.log2(x // 500 + 1),
+    "rounded log2": lambda x: np.log2(x + 1).round(),
+    "halved": lambda x: x / 2,
+    "thirds": lambda x: (x / 3).round(2),
+    "one sample scaled": lambda x: x * [1, 1, 1, 1, 1, 0.7317],
     "centred": lambda x: x.sub(x.mean(axis=1), axis=0),
     "proportions": lambda x: x / x.sum(),
 }
@@ -305,3 +314,32 @@ def test_reading_imports_no_heavy_library(write):
         "print(*{'pymc', 'arviz', 'matplotlib', 'numba', 'sklearn', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["pandas"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "bundle_id,target_id,tot_counts,est_counts,fpkm\n1,g1,9,10.2,3\n2,g2,9,0,0\n",
+        "gene_id,raw_count,scaled_estimate,transcript_id\ng1,10,1e-5,t1\ng2,0,0,t2\n",
+        "miRNA_ID,read_count,reads_per_million_miRNA_mapped,cross-mapped\ng1,10,5,N\ng2,0,0,N\n",
+        "gene,baseMean,log2FoldChange,padj,x\ng1,3.5,-1,0.1,10\ng2,0,0,1,0\n",
+    ],
+)
+def test_other_columns_of_numbers_do_not_become_samples(content, write):
+    assert tm.read_counts(write(content)).to_dict("list") == {"g1": [10], "g2": [0]}
+
+
+def test_reads_shared_between_two_genes_are_rounded(simulated, write):
+    shared = simulated.astype(float)
+    shared.iloc[::8] += 0.5
+    assert tm.read_counts(write(shared.to_csv())).shape == (6, 300)
+
+
+def test_a_matrix_never_takes_the_names_of_another(write):
+    matrix = "%%MatrixMarket matrix coordinate integer general\n1 1 1\n1 1 5\n"
+    first, second = write(matrix, "a_matrix.mtx"), write(matrix, "b_matrix.mtx")
+    write("g1\n", "study_genes.tsv")
+    write("cell\n", "a_barcodes.tsv")
+    assert tm.read_counts(first).to_dict() == {"g1": {"cell": 5}}
+    with pytest.raises(tm.InputError, match=r"b_barcodes\.tsv"):
+        tm.read_counts(second)

@@ -70,3 +70,36 @@ def test_real_cls_file(data_dir):
     labels = tm.read_labels(data_dir / "formats" / "genepattern.cls")
     assert labels.tolist() == ["untreated", "Dex"] * 4
     assert labels.index[1] == "SRR1039509"
+
+
+@pytest.mark.parametrize("entries", ["1 0 1", "2 1 2", "m w m"])
+def test_cls_codes_that_two_programs_read_differently_are_asked_about(entries, write):
+    with pytest.raises(tm.InputError, match="class names on its third line"):
+        tm.read_labels(write(f"3 2 1\n# wt mut\n{entries}\n", "study.cls"))
+    named = write("3 2 1\n# wt mut\nMUT WT MUT\n", "study.cls")
+    assert tm.read_labels(named).tolist() == ["mut", "wt", "mut"]
+
+
+def test_a_first_row_that_could_be_either_is_asked_about(write):
+    path = write("ann,flu\nbob,cold\neve,cold\n")
+    with pytest.raises(tm.InputError, match="header=True or header=False"):
+        tm.read_labels(path)
+    assert [len(tm.read_labels(path, header=header)) for header in (True, False)] == [2, 3]
+    assert len(tm.read_labels(write("mouse,diet\nm1,fat\nm2,lean\nTotal,2\n"))) == 2
+
+
+def test_numbers_are_one_label_however_written_but_lineages_are_not(write):
+    path = write("id,x\na,2\nb,2.00\nc,2E+00\nd,1.1\ne,1.10\n")
+    assert tm.read_labels(path).tolist() == ["2", "2", "2", "1.1", "1.10"]
+
+
+def test_characteristics_of_a_series_matrix_are_found_on_any_line(write):
+    path = write(
+        '!Sample_title\t"a"\t"b"\n!Sample_geo_accession\t"GSM1"\t"GSM2"\n'
+        '!Sample_characteristics_ch1\t"sex: f"\t"stage: II"\n'
+        '!Sample_characteristics_ch1\t"stage: I"\t""\n'
+    )
+    assert tm.read_labels(path, "stage").to_dict() == {"GSM1": "I", "GSM2": "II"}
+    assert tm.read_labels(path, "sex", id_column="title").dropna().to_dict() == {"a": "f"}
+    with pytest.raises(tm.InputError, match="'sex', 'stage'"):
+        tm.read_labels(path)

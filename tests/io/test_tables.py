@@ -7,6 +7,7 @@ import io
 import lzma
 import unicodedata
 from pathlib import Path
+from unittest.mock import Mock
 
 import openpyxl
 import pandas as pd
@@ -88,6 +89,7 @@ SAVINGS = {
     "title with a comma": lambda rows: "Study 7, batch 2\n\n" + as_text(rows, delimiter="\t"),
     "padded title": lambda rows: as_text(padded(rows, ["Study 7"], [])),
     "export details": lambda rows: as_text(padded(rows, ["Date:", "May"], ["By:", "lab"])),
+    "groups of columns": lambda rows: as_text(padded(rows, ["Details", "Values"])),
     "comments": lambda rows: "# made, today\n" + as_text(rows) + "# end\n",
     "sep line": lambda rows: "sep=;\n" + as_text(rows, delimiter=";"),
     "blank rows": lambda rows: "\n" + as_text(rows[:2]) + "  \n,,\n" + as_text(rows[2:]) + ",,\n\n",
@@ -178,6 +180,20 @@ SOUND_FILES = [
     (tm.read_alignment, ">a x\nAC-T\nAA\n>b\nacgtaa\n"),
     (tm.read_alignment, "2 4\nalpha     ACGT\nbeta      AC-T\n"),
     (tm.read_alignment, "CLUSTAL W\n\na   ACGT\nb   AC-T\n    ** *\n"),
+    (
+        tm.read_alignment,
+        "#NEXUS\nbegin data;\ndimensions ntax=2 nchar=2;\nformat datatype=dna;\n"
+        "matrix\na AC\nb AT\n;\nend;",
+    ),
+    (
+        tm.read_categories,
+        "#CHROM\tPOS\tID\tREF\tALT\tQ\tF\tI\tF\ta\n1\t2\t.\tA\tC\t.\t.\t.\tGT\t0/1\n",
+    ),
+    (tm.read_categories, "#Name,ST,x,y\na,11,3,-1\nb,12,0,7\n"),
+    (tm.read_categories, "Gene,a,b\nx,1,0\ny,1,1\n"),
+    (tm.read_labels, "!Sample_geo_accession\tG1\tG2\n!Sample_characteristics_ch1\ta: x\ta: y\n"),
+    (tm.read_counts, "#1.3\n1\t1\t1\t1\nid\tx\ta\nage\tna\t3\ng\tx\t1\n"),
+    (tm.read_counts, "g\tx\t2\t7\nh\ty\t3\t14\n__no_feature\t\t\t9\n"),
     (tm.read_alignment, "# STOCKHOLM 1.0\na ACGT\nb AC.T\n//\n"),
 ]
 scraps = st.sampled_from([bytes([b]) for b in b'\0\t\n\r ",;.-#>1e\xff'] + [b"", b"\n\n"])
@@ -271,3 +287,9 @@ def test_one_long_row_cannot_blow_up_a_small_file(write):
     header = "gene," + ",".join(f"s{i}" for i in range(columns))
     with pytest.raises(tm.InputError, match="past the limit"):
         tm.read_counts(write(header + "\ng,1" * (files.MAX_CELLS // columns)))
+
+
+def test_a_missing_decompressor_is_not_taken_for_damage(write, monkeypatch):
+    monkeypatch.setattr(files, "xopen", Mock(side_effect=ImportError("no zstandard")))
+    with pytest.raises(ImportError, match="zstandard"):
+        tm.read_counts(write(as_text(COUNTS)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -101,7 +100,7 @@ def bicluster(
     if interrupted:
         say("Keeping the draws made so far. Press Ctrl-C again to give them up.")
         if any(path.exists() for path in outputs):  # Half a run must not replace a whole one.
-            out = Path(tempfile.mkdtemp(prefix="interrupted-", dir=out))
+            out = results.interrupted_folder(out)
 
     estimator.idata_.attrs["reading"] = json.dumps(options.given(reading, REPEATED))
     rows = estimator.row_table().reset_index()
@@ -123,7 +122,7 @@ def predict_rows(
 
     if len(files) > 1:
         raise tm.InputError("A bi-clustering takes its new rows from one file.")
-    rows = inputs.read_rows(files[0], reading)
+    rows = inputs.read_rows(files[0], reading, fit.idata_)
     probability = fit.predict_proba(rows)
     table = probability.add_prefix("p_")
     table.insert(0, "prediction", probability.idxmax(axis=1))

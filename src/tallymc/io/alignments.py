@@ -36,7 +36,7 @@ UPPER_CASE = bytes(range(256)).upper()
 # How each format opens. FASTA may have a few lines of comment or title first.
 FORMATS = {
     "Stockholm": rb"\s*# STOCKHOLM",
-    "Clustal": rb"\s*(CLUSTAL\w*|MUSCLE|PROBCONS|MSAPROBS|Kalign|Biopython)(?![^ \r\n])",
+    "Clustal": rb"\s*(CLUSTAL\w*|MUSCLE|PROBCONS|MSAPROBS|Kalign|Biopython)(?![\w,;\t])",
     "NEXUS": rb"(?i)\s*#NEXUS",
     "MSF": rb"\s*(!![AN]A_MULTIPLE_ALIGNMENT|PileUp)",
     "PHYLIP": rb"\s*\d{1,9}[ \t]+\d{1,9}([ \t]+[ISis])?[ \t]*[\r\n]",

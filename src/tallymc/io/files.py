@@ -79,7 +79,9 @@ def to_utf8(content: bytes, path: FilePath, encoding: str | None) -> bytes:
     text = charset_normalizer.from_bytes(
         content, steps=1, chunk_size=1, cp_isolation=offered, preemptive_behaviour=False
     ).best()
-    if text is None or "\0" in str(text):
+    if text is not None and "\0" in str(text):
+        raise InputError(f"{path} is not a text file, or is damaged: it holds a NUL character.")
+    if text is None:
         raise InputError(f"{path} is not a text file in {' or '.join(offered)}. {NAME_ENCODING}")
     if encoding is None and text.encoding == "cp1252":
         message = f"{path} is not in UTF-8, so check its accents: it was read as cp1252."

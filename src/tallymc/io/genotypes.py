@@ -3,13 +3,13 @@
 import io
 import re
 from collections import Counter
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from tallymc.errors import InputError, counted, name_some
 from tallymc.io.files import FilePath, check_size
+from tallymc.io.labels import category_dtype
 from tallymc.io.tables import Row, Table
 from tallymc.io.text import check_unique, keyword, tidy
 
@@ -24,11 +24,12 @@ NOT_A_LOCUS = re.compile(
 )
 # chewBBACA's reasons for not calling an allele.
 UNCALLED = re.compile(r"P?LNF|PLOT[35]?|LOTSC|NIPH(EM)?|ALM|ASM|PAMA")
-NO_ALLELE = re.compile(rf"-\d*|0|[?N]|NA|N/A|{UNCALLED.pattern}")
+NO_ALLELE = re.compile(rf"[-\u2212]\d*|\(\d+\)|\d+-|0|[?N]|NA|N/A|{UNCALLED.pattern}")
 ALLELE = re.compile(rf"(INF-)?[*~]?\d+(\.0)?\??|[0-9a-f]{{16,}}|{NO_ALLELE.pattern}|")
 
 # Keywords of the corner of a table that has its sites in rows.
-SITE_HEADING = re.compile(r"(genes?|orthogroup|kmer|unitig|pattern|variant|snp|marker|locus)(id)?")
+SITE_HEADING = re.compile(r"(orthogroup|kmer|unitig|variant|snp|rs|marker|locus)s?(id|name)?")
+BINARY = re.compile(r"(?i)[01](\.0+)?(e\+0+)?|true|false|present|absent")
 ROARY_COLUMNS = [
     *("Gene", "Non-unique Gene name", "Annotation", "No. isolates", "No. sequences"),
     *("Avg sequences per isolate", "Genome Fragment", "Order within Fragment"),
@@ -85,12 +86,7 @@ def _genotypes(calls: list[str], alleles: list[str], place: str) -> pd.Categoric
     values = sorted(set(spelt.values()) - {""})
     code = {call: values.index(value) if value else -1 for call, value in spelt.items()}
     codes = np.fromiter(map(code.__getitem__, calls), np.int32, len(calls))
-    return pd.Categorical.from_codes(codes, dtype=_dtype(*values), validate=False)
-
-
-@lru_cache(1024)
-def _dtype(*values: str) -> pd.CategoricalDtype:
-    return pd.CategoricalDtype(pd.Index(values, dtype=str))
+    return pd.Categorical.from_codes(codes, dtype=category_dtype(*values), validate=False)
 
 
 def is_allele_profile(table: Table) -> bool:
@@ -124,7 +120,7 @@ def mlst_loci(row: Row) -> list[str]:
 
 
 def has_sites_in_rows(table: Table) -> bool:
-    """Whether a table lists which isolates, in its columns, have each gene or variant."""
+    """Whether a table has the isolates in its columns, and a gene or variant in each row."""
     header, *below = table.head
     words = set(map(keyword, header))
     if words & {"chr", "chrom", "chromosome"} and words & {"pos", "position", "bp"}:
@@ -134,5 +130,8 @@ def has_sites_in_rows(table: Table) -> bool:
         )
     if header[:3] == ROARY_COLUMNS[:3] or ".rtab" in str(table.path).lower():
         return True
-    binary = all(cell in ("0", "1", "") for row in below for cell in row[1:])
-    return binary and bool(SITE_HEADING.fullmatch(keyword(header[0])))
+    corner = keyword(header[table.name_column])
+    if re.fullmatch("genes?(id|name)?", corner):  # Genes with other values may be the items.
+        cells = [cell for row in below for cell in row[1:]]
+        return 2 * sum(bool(BINARY.fullmatch(cell)) for cell in cells) > len(cells)
+    return bool(SITE_HEADING.fullmatch(corner))

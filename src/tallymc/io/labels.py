@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,9 @@ LABEL_HEADINGS = [
 ]
 # Genotypes such as "Aa" and "AaBb", where the letter case is the information.
 GENOTYPE = re.compile(r"((\w)\2)+")
+# How spreadsheets and pandas write 1. "1.10" stays apart from "1.1", since lineages are named so.
+WHOLE_NUMBER = re.compile(r"-?\d+[.,]00?|-?\d([.,]\d+)?E\+\d\d")
+UNPHASED = re.compile(r"[01][/|][01]|[ACGT][/|][ACGT]")
 LOOKS_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "?"}
 
 
@@ -96,9 +100,6 @@ def read_labels(
     else:
         table = open_table(content, path, sheet, encoding)
         cells, notes = by_name(table, header, id_column, column), table.notes
-        if totals := list(filter(TOTAL.fullmatch, cells.index)):
-            cells = cells.drop(totals)
-            notes.append(f"Set aside the row {name_some(totals)}.")
     check_unique(cells.index, "sample", path)
     headings = list(cells.columns)
     position = find_columns(headings, [column], path)[0] if column else label_column(headings, path)
@@ -139,15 +140,18 @@ def by_name(
         for i in cells
         if i != name_column
         and not (i == 0 and has_header and UNNAMED.fullmatch(header[0]))
-        and (header[i] or cells[i].str.strip().ne("").any())
+        and ((has_header and header[i]) or cells[i].str.strip().ne("").any())
     ]
     cells = cells[others].set_axis([header[i] for i in others], axis=1)
-    return cells.set_axis(pd.Index(names, dtype=str))
+    cells = cells.set_axis(pd.Index(names, dtype=str))
+    if totals := list(filter(TOTAL.fullmatch, names)):
+        table.notes.append(f"Set aside the row {name_some(totals)}.")
+    return cells.drop(totals)
 
 
 def _repeats(column: pd.Series) -> bool:
     """Whether a column repeats as classes do, and not as names with a slip among them."""
-    return column.duplicated(keep=False).mean() > 2 / 3
+    return column.map(_key).duplicated(keep=False).mean() > 2 / 3
 
 
 def _has_header(table: Table, column: str | None) -> bool:
@@ -162,7 +166,7 @@ def _has_header(table: Table, column: str | None) -> bool:
     if column and not column.isdecimal() and keyword(column) in words:
         return True
     # Names of samples nearly always hold a digit, and their heading hardly ever does.
-    numbered = below[0].str.contains(r"\d")
+    numbered = below[0][[not TOTAL.fullmatch(name) for name in below[0]]].str.contains(r"\d")
     if re.search(r"\d", first[0]):
         if numbered.any():
             return False
@@ -289,11 +293,20 @@ def unify(
         f"Read {value!r} as a value. If it stands for unknown, name it with missing=."
         for value in sorted(LOOKS_MISSING & code.keys())
     ]
-    return pd.Categorical.from_codes(codes[cells], pd.Index(code, dtype=str)), notes
+    return pd.Categorical.from_codes(codes[cells], dtype=category_dtype(*code)), notes
+
+
+@lru_cache(1024)
+def category_dtype(*values: str) -> pd.CategoricalDtype:
+    """Most columns of a wide table have the same few values, and a dtype is slow to make."""
+    return pd.CategoricalDtype(pd.Index(values, dtype=str))
 
 
 def _key(value: str) -> str:
     plain = " ".join(unicodedata.normalize("NFKC", value).split())
-    plain = re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)  # Spreadsheets and pandas write 1 as 1.0.
+    if WHOLE_NUMBER.fullmatch(plain):
+        plain = f"{float(plain.replace(',', '.')):.15g}"
+    elif UNPHASED.fullmatch(plain):
+        plain = "/".join(sorted(plain[::2]))
     folded = plain.casefold().removesuffix(".")
     return plain if GENOTYPE.fullmatch(folded) or not folded else folded

@@ -22,7 +22,7 @@ from tallymc.io.files import FilePath, read_bytes, to_utf8
 type Gene = list[tuple[int, int]]
 
 # The least share of compared letters in which the reference must agree with the alignment.
-LEAST_IDENTITY = {"nucleotide": 0.6, "protein": 0.3}
+LEAST_IDENTITY = {"nucleotide": 0.65, "protein": 0.3}
 # Pairwise alignment takes a byte or two for each pair of positions.
 MOST_ALIGNED_PAIRS = 1_200_000_000
 MOST_ROWS_CONSULTED = 200

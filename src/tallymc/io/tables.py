@@ -273,6 +273,8 @@ def _count_titles(rows: list[Row], blank_follows: list[bool]) -> int:
         sparse = filled <= width / 2 and (width > 2 or bool(row[0]))
         grouping = not row[0] and len(set(row)) <= filled
         detail = filled == 2 and row[0].endswith(":")
+        if not is_corner(row[0]) and _is_name_heading(following[0]) and i == start:
+            start += _looks_like_header(following, rows[i + 2 :], width)
         if not (sparse or grouping or detail):
             break
         is_short = width == 2 and len(row) == 1
