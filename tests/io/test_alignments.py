@@ -142,6 +142,12 @@ def test_every_layout_of_phylip_comes_back(names, sites, width, interleaved, str
     )
 
 
+def test_a_cell_can_be_changed_without_touching_its_neighbours(write):
+    table = tm.read_alignment(write(">a\nAC\n>b\nGT\n"))
+    table.loc["b", 1] = "T"
+    assert sequences(table) == {"a": "AC", "b": "TT"}
+
+
 def test_the_codes_of_an_alignment_are_handed_over_whole(write):
     table = tm.read_alignment(write(">a\nAC-\n>b\nGCT\n>c\nAAA\n"))
     codes, letters = shared_codes(table.iloc[[1, 0]])

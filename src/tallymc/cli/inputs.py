@@ -1,20 +1,21 @@
 """From the files on a command line to the tables that the estimators take."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import xarray as xr
 
 from tallymc.cli.options import ALIGNMENT, CATEGORIES, COUNTS, LABELS, Options, given
 from tallymc.errors import InputError, counted, name_some
-from tallymc.io.alignments import is_alignment, read_alignment
-from tallymc.io.categories import read_categories
 from tallymc.io.counts import read_counts
 from tallymc.io.files import Loaded, read_bytes
 from tallymc.io.labels import name_by_position, read_labels
-from tallymc.io.reference import Reference
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,10 @@ def read_rows(file: Path, options: Options, fit: xr.DataTree | None = None) -> p
 
     New rows for a `fit` are numbered by its reference, if it has one.
     """
+    from tallymc.io.alignments import is_alignment, read_alignment
+    from tallymc.io.categories import read_categories
+    from tallymc.io.reference import Reference
+
     loaded = Loaded(file, read_bytes(file))
     if is_alignment(loaded, options.get("encoding")):
         if fit is not None and "reference" in fit.attrs:

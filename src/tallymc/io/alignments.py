@@ -12,6 +12,7 @@ import string
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -154,12 +155,12 @@ def shared_codes(table: pd.DataFrame) -> tuple[IntArray, pd.Index] | None:
     """(row, site) codes, -1 where missing, and their categories, if all columns share those."""
     arrays = list(column_arrays(table))
     dtype = arrays[0].dtype if arrays else None
-    if not isinstance(dtype, pd.CategoricalDtype) or not all(
-        isinstance(array, pd.Categorical) and array.categories is dtype.categories
-        for array in arrays
-    ):
+    if not isinstance(dtype, pd.CategoricalDtype):
         return None
-    return np.ascontiguousarray(np.array([array.codes for array in arrays]).T), dtype.categories
+    dtypes = {id(array.dtype): array.dtype for array in arrays}.values()
+    if not all(dtype.categories.equals(getattr(other, "categories", None)) for other in dtypes):
+        return None
+    return _transposed(np.array([array.codes for array in arrays])), dtype.categories
 
 
 def column_arrays(table: pd.DataFrame) -> Iterator[Any]:
@@ -229,11 +230,12 @@ def _read_blocks(text: str, form: str, path: FilePath) -> list[Record]:
         if not any(lines):
             raise InputError(f"{path} has no record.")
         text = "\n".join([title, *lines, ""])
+    malformed = ValueError, AssertionError, LookupError, StopIteration, TypeError
     try:
         if form != "NEXUS":
             return [(row.id, str(row.seq)) for row in AlignIO.read(io.StringIO(text), form.lower())]
         nexus = Nexus(io.StringIO(text))
-    except (ValueError, AssertionError, LookupError, StopIteration, NexusError, TreeError) as error:
+    except (*malformed, NexusError, TreeError) as error:
         reason = str(error)[:200] or "a line is out of place"
         raise InputError(f"{path} is not a sound {form} alignment: {reason}") from error
     symbols = str.maketrans({nexus.gap or "-": "-", nexus.missing or "?": "?"})
@@ -336,7 +338,7 @@ def _stack(records: Iterable[Record], path: FilePath) -> tuple[list[str], IntArr
 def _name_in(title: str) -> str:
     """The first word, unless the space lies within a name such as "A/Hong Kong/1/68"."""
     word, _, rest = title.partition(" ")
-    return title if any(mark in word and mark in rest for mark in "|/") else word
+    return title if rest and any(mark in word and mark in rest for mark in "|/") else word
 
 
 def _expand_dots(letters: IntArray, least_share: float) -> bool:
@@ -362,11 +364,20 @@ def _as_table(names: list[str], letters: IntArray, values: dict[str, str]) -> pd
     for letter, value in values.items():
         code_of_byte[ord(letter)] = categories.index(value)
     dtype = pd.CategoricalDtype(pd.Index(categories, dtype=str))
-    # One Categorical that is then cut into sites costs half of one made for each.
-    cells = code_of_byte[np.ascontiguousarray(letters.T)].ravel()
-    cells = pd.Categorical.from_codes(cells, dtype=dtype, validate=False)
-    columns = (cells[start : start + len(names)] for start in range(0, len(cells), len(names)))
-    return pd.DataFrame(dict(enumerate(columns, 1)), pd.Index(names, name="id"), copy=False)
+    codes = np.frombuffer(bytearray(_transposed(letters)).translate(code_of_byte.data), np.int8)
+    cells = pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
+    columns = [cells[start : start + len(names)] for start in range(0, len(cells), len(names))]
+    sites, records = pd.RangeIndex(1, len(columns) + 1), pd.Index(names, name="id")
+    # The public constructor checks each column again, which doubles the time of a long alignment.
+    return pd.DataFrame._from_arrays(columns, sites, records, verify_integrity=False)
+
+
+def _transposed(matrix: IntArray) -> IntArray:
+    """A contiguous transpose, made in tiles that fit the processor's cache."""
+    turned = np.empty(matrix.shape[::-1], matrix.dtype)
+    for i, j in product(range(0, matrix.shape[0], 256), range(0, matrix.shape[1], 256)):
+        turned[j : j + 256, i : i + 256] = matrix[i : i + 256, j : j + 256].T
+    return turned
 
 
 def _number_sites(
