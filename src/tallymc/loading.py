@@ -21,7 +21,7 @@ def load(path: str | PathLike[str]) -> OptimalBayesianClassifier | BiClustering:
         if idata.attrs["format_version"] < FORMAT_VERSION:
             idata = migrations.upgrade(idata)
         return _estimator(idata.attrs["model"]).from_idata(idata)
-    except (KeyError, TypeError) as error:
+    except KeyError as error:
         raise InputError(f"{path} is damaged: part of the fit is missing ({error}).") from error
 
 

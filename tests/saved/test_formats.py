@@ -16,8 +16,8 @@ each_saved_fit = pytest.mark.parametrize("path", SAVED, ids=lambda p: f"{p.paren
 
 
 def test_every_format_has_its_examples():
-    assert {path.parent.name for path in SAVED} >= {
-        f"format-{version}" for version in range(1, FORMAT_VERSION)
+    assert {path.parent.name for path in SAVED} == {
+        f"format-{version}" for version in range(1, FORMAT_VERSION + 1)
     }
 
 
