@@ -1,5 +1,7 @@
 """The questions that a fitted bi-clustering answers, as labelled tables."""
 
+import json
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
 from tallymc.bicluster.model.partitions import coclustering
-from tallymc.bicluster.posterior import summaries
+from tallymc.bicluster.posterior import agreement, annotations, markers, summaries
+from tallymc.bicluster.posterior.continuation import CHANGE_COLUMNS
+from tallymc.bicluster.posterior.levels import Levels, cluster_table
+from tallymc.bicluster.posterior.mosaics import Parents
+from tallymc.bicluster.posterior.novelty import Neighbours
 from tallymc.bicluster.posterior.point_estimates import Loss, least_loss
-from tallymc.bicluster.posterior.prediction import cluster_probabilities
+from tallymc.bicluster.posterior.prediction import cluster_probabilities, prediction_table
 from tallymc.bicluster.posterior.trace import Posterior
 from tallymc.bicluster.preprocessing.encoding import MISSING, Encoding
 from tallymc.bicluster.steps.layout import MOVES
 from tallymc.errors import InputError, name_some
+from tallymc.io.trees import read_tree
+from tallymc.sampling.threads import one_blas_thread
 
 MOST_COCLUSTERED_ROWS = 30_000
 
@@ -25,23 +33,72 @@ class Results:
 
     idata_: xr.DataTree
     _view: Posterior
-    _classes: xr.Dataset | None
+    _derived: dict[Hashable, Any]
 
     @property
     def encoding_(self) -> Encoding:
         """The table as it was encoded: its `rows`, `sites`, `columns` and `dropped_sites()`."""
         return self._posterior.likelihood.encoding
 
+    @property
+    def levels_(self) -> pd.DataFrame:
+        """Each row's cluster in up to five nested partitions, coarsest first, by dotted name."""
+        return self._levels.table()
+
+    @property
+    def labels_level_(self) -> str:
+        """The column of `levels_` that is the partition of `labels_`."""
+        return self._levels.titles[self._levels.best]
+
+    def cluster_table(self) -> pd.DataFrame:
+        """Every cluster of every level, with how far it can be trusted.
+
+        Returns
+        -------
+        DataFrame
+            By name: the cluster's `level` and number of `rows`; its `support`, from 0 to 1, which
+            says how well it comes back when the sites are resampled; its rows' mean posterior
+            `probability` of belonging to it, or to its cluster of `labels_` if it is finer; and at
+            the level of `labels_`, its `label` there.
+
+        Examples
+        --------
+        >>> import tallymc as tm
+        >>> table = tm.planted_clusters(40, 20, 2, random_state=0).table
+        >>> tm.BiClustering(draws=0).fit(table).cluster_table()["rows"].to_dict()
+        {'A': 20, 'B': 20}
+        """
+        return self._kept("clusters", cluster_table).copy()
+
     def row_table(self) -> pd.DataFrame:
         """Each row's `cluster`, the `probability` that it belongs there, and `in_doubt`.
 
         The probability is the share of draws that have the row in its cluster's counterpart, the
         clusters of a draw being matched one to one with those of `labels_`. A row is in doubt if
-        the chains disagree on that share.
+        the chains disagree on that share. `mosaic`, `parents` and `breakpoints` follow, as
+        `mosaics` describes them.
         """
         rows, estimate = self.encoding_.rows.rename("id"), self.idata_["estimate"]
         names = {"cluster": "labels", "probability": "membership", "in_doubt": "in_doubt"}
-        return pd.DataFrame({new: estimate[old].to_numpy() for new, old in names.items()}, rows)
+        table = pd.DataFrame({new: estimate[old].to_numpy() for new, old in names.items()}, rows)
+        table["cluster"] = self._levels.numbers[table["cluster"]]
+        parents = self._kept("parents", Parents)
+        return table.join(self._kept("mosaics", lambda _: parents.table(self.encoding_.codes, rows)))
+
+    def mosaics(self) -> pd.DataFrame:
+        """The fitted rows that follow one cluster along part of the sites, and another elsewhere.
+
+        These are recombinants, chimeras or mixed-up segments, if the sites are in genome order.
+
+        Returns
+        -------
+        DataFrame
+            By row: its `cluster`; its `parents`, by their names at the level of `labels_` and in
+            the order of the sites; and one or two `breakpoints`, each the first site that shows
+            the change of parent.
+        """
+        table = self.row_table()
+        return table.loc[table["mosaic"], ["cluster", "parents", "breakpoints"]]
 
     def site_table(self) -> pd.DataFrame:
         """Every site: `n_values`, the share `missing`, its `status`, and `p_<status>` for each.
@@ -98,16 +155,140 @@ class Results:
         names = self._posterior.likelihood.status_names
         return pd.DataFrame(self._probability("site_status").T, sites, names)
 
-    def characteristic_values(self, threshold: float = 0.5) -> pd.DataFrame:
-        """The values that define each cluster, the most distinctive first.
+    def characteristic_values(
+        self, threshold: float = 0.5, level: str | None = None
+    ) -> pd.DataFrame:
+        """The values that tell each cluster from all other rows, the best first.
+
+        A value is characteristic if its rate in the cluster exceeds its rate elsewhere by more
+        than one half. One that half of the other rows have is never listed.
+
+        Parameters
+        ----------
+        threshold : float, default 0.5
+            The least posterior probability of a listed value.
+        level : str, optional
+            A column of `levels_`, whose names then stand for the clusters. By default the clusters
+            are those of `labels_`, by number.
 
         Returns
         -------
-        `cluster`, `site`, `value`; the `probability` that the value is characteristic of the
-        cluster, which is at least `threshold`; its `frequency` there and `frequency_elsewhere`.
+        DataFrame
+            `cluster`, `site`, `value`; the `probability` that the value is characteristic; its
+            `frequency` in the cluster and `frequency_elsewhere`, among rows that have the site;
+            the `marker` as people write it, such as K145N where the alignment was read with a
+            reference; and the `protein_marker`, where it was also read with an annotation.
+
+        See Also
+        --------
+        answer_probabilities : Every value's probability in every cluster.
+
+        Examples
+        --------
+        >>> import tallymc as tm
+        >>> table = tm.planted_clusters(40, 20, 2, markers=2, random_state=0).table
+        >>> bc = tm.BiClustering(draws=0).fit(table)
+        >>> bc.characteristic_values(level="level_1")["cluster"].unique().tolist()
+        ['A', 'B']
         """
-        probability = self._probability("characteristic")
-        return summaries.characteristic_values(self._posterior, probability, threshold)
+        if isinstance(threshold, str) or not 0 <= threshold <= 1:
+            raise InputError(
+                f"threshold must be a probability, not {threshold!r}. Name a level with level=."
+            )
+        key = "values", threshold, level
+        return self._kept(key, markers.characteristic_values, level, threshold).copy()
+
+    def answer_probabilities(self, level: str | None = None) -> pd.DataFrame:
+        """Each class's probability of each answer, as a latent class analysis reports them.
+
+        Parameters
+        ----------
+        level : str, optional
+            A column of `levels_`. By default the clusters of `labels_`, by number.
+
+        Returns
+        -------
+        DataFrame
+            Posterior means, with a row for each (site, value) and a column for each cluster. A
+            cluster's probabilities sum to one at each site.
+        """
+        return markers.answer_probabilities(self._levels, level)
+
+    def tree_agreement(self, tree: Any) -> pd.DataFrame:
+        """How nearly each cluster, at every level, is a clade of a tree.
+
+        Parameters
+        ----------
+        tree : path or Bio.Phylo tree
+            A Newick file. Tips are matched to rows by name, and other tips are ignored. The tree
+            is taken as unrooted.
+
+        Returns
+        -------
+        DataFrame
+            By cluster: its `level`, its number of `tips`, and its `agreement`, the Jaccard index
+            with the most similar clade, which is 1 if it is that clade. `outside_clade` counts its
+            tips that the clade lacks, and `others_in_clade` the clade's other tips.
+
+        See Also
+        --------
+        tallymc.plots.plot_tree : The tree beside the clusters and their markers.
+        """
+        return agreement.tree_agreement(self._levels, read_tree(tree))
+
+    def cross_table(self, sheet: pd.DataFrame | pd.Series, level: str | None = None) -> pd.DataFrame:
+        """The clusters against each column of a sample sheet.
+
+        Parameters
+        ----------
+        sheet : DataFrame or Series
+            Indexed by the names of the rows, in any order. Missing cells are left out.
+        level : str, optional
+            A column of `levels_`. By default the clusters of `labels_`, by number.
+
+        Returns
+        -------
+        DataFrame
+            For each `cluster`, `column` and `value` that occur together, commonest first: the
+            number of `rows`, their `share_of_cluster`, and their `share_of_value`.
+
+        Examples
+        --------
+        >>> import tallymc as tm
+        >>> planted = tm.planted_clusters(40, 20, 2, random_state=0)
+        >>> bc = tm.BiClustering(draws=0).fit(planted.table)
+        >>> bc.cross_table(planted.labels)["rows"].tolist()
+        [20, 20]
+        """
+        return agreement.cross_table(self._levels, sheet, level)
+
+    def annotation_files(self, tree: Any = None) -> dict[str, bytes]:
+        """Files that colour a tree by the levels in iTOL and in Microreact.
+
+        Parameters
+        ----------
+        tree : path or Bio.Phylo tree, optional
+            Name the rows as this tree names its tips, where it has "_" for other signs.
+
+        Returns
+        -------
+        dict of str to bytes
+            The content of `itol_<level>.txt` for each level, and of `microreact.csv`.
+        """
+        return annotations.annotation_files(self._levels, None if tree is None else read_tree(tree))
+
+    def changes(self) -> pd.DataFrame:
+        """What `update` changed: the clusters that split off, appeared or were merged.
+
+        Returns
+        -------
+        DataFrame
+            The `level`, the `cluster`, and the `change`: "split" from the `other` cluster, "new",
+            or "merged" into the other. `earlier_rows` and `new_rows` count its members. A cluster
+            that continues is not listed, and the table is empty if the fit is not an update.
+        """
+        listed = json.loads(self._levels.stored.attrs.get("changes", "[]"))
+        return pd.DataFrame(listed, columns=CHANGE_COLUMNS)
 
     def draw_classes(
         self, draws: int = 100, random_state: int | np.random.Generator | None = None
@@ -125,16 +306,51 @@ class Results:
     def predict_proba(self, X: Any) -> pd.DataFrame:
         """For new rows, the probability of each cluster of `labels_`, and of a "new" cluster.
 
-        Sites are matched by name. A value never seen at a site counts as differing from all those
-        that were; sites that did not vary in the fit are ignored.
+        Sites are matched by name. These are the model's probabilities, which rest on the sites
+        that varied in the fit. `predict` and `predict_table` look for new lineages at every site.
         """
-        return cluster_probabilities(self._posterior, X)
+        codes, rows = self.encoding_.recode(X)
+        numbers = self._levels.numbers
+        clusters = pd.Index([*numbers.tolist(), "new"], name="cluster")
+        table = pd.DataFrame(cluster_probabilities(self._posterior, codes), rows, clusters)
+        return table.iloc[:, [*numbers.argsort(), -1]]
 
     def predict(self, X: Any) -> IntArray:
-        """(row,) the most probable cluster of each new row, or -1 for a new cluster."""
-        probability = self.predict_proba(X).to_numpy()
-        best = probability.argmax(axis=1)
-        return np.where(best == probability.shape[1] - 1, -1, best)
+        """(row,) the most probable cluster of each new row, or -1 if the row is novel."""
+        return self._predictions(*self.encoding_.recode(X))["prediction"].to_numpy(copy=True)
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """Where new rows belong at each level, and which are novel or mosaics.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_sites)
+            Sites are matched by name. A row's answer does not depend on the rows beside it.
+
+        Returns
+        -------
+        DataFrame
+            `prediction` as from `predict`; `p_<cluster>` and `p_new` as from `predict_proba`; the
+            `distance` to the nearest fitted row, as a share of all sites that both have; whether
+            the row is `novel`; its name at each level, or "new"; the `nearest` row and the number
+            of `differences` from it; and `mosaic`, `parents` and `breakpoints` as from `mosaics`.
+
+        Notes
+        -----
+        A row is novel if it is further from the fitted rows than those near it are from each
+        other, by a factor that 4% of fitted rows reach, or if a new cluster is the most probable.
+
+        Examples
+        --------
+        >>> import tallymc as tm
+        >>> table, labels, _ = tm.planted_clusters(90, 60, 3, markers=10, random_state=0)
+        >>> bc = tm.BiClustering(draws=0).fit(table[labels < 2])
+        >>> bool(bc.predict_table(table[labels == 2])["novel"].all())
+        True
+        """
+        codes, rows = self.encoding_.recode(X)
+        table = self._predictions(codes, rows)
+        return table.join(self._kept("parents", Parents).table(codes, table.index))
 
     def convergence_report(self) -> str:
         """Whether the chains agree, in plain words."""
@@ -164,8 +380,24 @@ class Results:
         check_is_fitted(self)
         return self._view
 
-    def _probability(self, name: str) -> np.ndarray:
+    @property
+    def _levels(self) -> Levels:
         posterior = self._posterior
-        if self._classes is None:
-            self._classes = summaries.class_probabilities(posterior)
-        return self._classes[name].to_numpy()
+        if "levels" not in self._derived:
+            self._derived["levels"] = Levels(posterior)
+        return self._derived["levels"]
+
+    def _kept[T](self, key: Hashable, derive: Callable[..., T], *settings: Any) -> T:
+        """`derive(levels, *settings)`, worked out once for each fit."""
+        levels = self._levels
+        if key not in self._derived:
+            with one_blas_thread():
+                self._derived[key] = derive(levels, *settings)
+        return self._derived[key]
+
+    def _predictions(self, codes: IntArray, rows: pd.Index) -> pd.DataFrame:
+        return prediction_table(self._levels, self._kept("neighbours", Neighbours), codes, rows)
+
+    def _probability(self, name: str) -> np.ndarray:
+        classes = self._kept("classes", lambda view: summaries.class_probabilities(view.posterior))
+        return classes[name].to_numpy()

@@ -33,21 +33,25 @@ def average_linkage(distances: FloatArray) -> FloatArray:
     return linkage(pairs.clip(0), "average")
 
 
+def leaf_spans(links: FloatArray) -> tuple[IntArray, IntArray]:
+    """The leaves in order, and each node's (start, stop) among them."""
+    order = leaves_list(links)
+    spans = [(place, place + 1) for place in order.argsort().tolist()]
+    for left, right in links[:, :2].astype(int).tolist():
+        spans.append((spans[left][0], spans[right][1]))
+    return order, np.array(spans)
+
+
 def part(variants: Variants, rows: IntArray, alpha: float) -> IntArray:
     """Each of these rows' piece, from 0. Independent sites give one, but for a chance of alpha."""
     chosen = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_LANDMARKS)).astype(int)]
     if len(chosen) < 3:
         return np.zeros(len(rows), int)
     landmarks = variants[chosen]
-    links = average_linkage(landmarks.distances(landmarks))
-    order = leaves_list(links)
-    spans = [(place, place + 1) for place in order.argsort()]
-    for left, right in links[:, :2].astype(int):
-        spans.append((spans[left][0], spans[right][1]))
-
+    order, spans = leaf_spans(average_linkage(landmarks.distances(landmarks)))
     codes = variants.encoding.codes[chosen[order]]
     pieces = np.empty(len(chosen), int)
-    pieces[order] = _cut(*_minor_values(landmarks, codes), np.array(spans), -np.log(alpha))
+    pieces[order] = _cut(*_minor_values(landmarks, codes), spans, -np.log(alpha))
     if len(chosen) == len(rows):
         return pieces
     if not pieces.any():

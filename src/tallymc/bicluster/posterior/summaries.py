@@ -7,7 +7,6 @@ import xarray as xr
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.model.likelihood import Likelihood, StatusFit, draw_category, normalise
 from tallymc.bicluster.model.partitions import match_clusters, overlap
-from tallymc.bicluster.model.statuses import CHARACTERISTIC
 from tallymc.bicluster.posterior.trace import Draw, Posterior
 
 
@@ -33,53 +32,22 @@ def class_probabilities(posterior: Posterior) -> xr.Dataset:
     -------
     column_status : (status, column)
     site_status : (status, site with columns). A site has the last status of any of its columns.
-    characteristic : (cluster, column). In a draw, a cluster is the one that has most of its rows.
     """
-    likelihood, labels = posterior.likelihood, posterior.labels
+    likelihood = posterior.likelihood
     starts = likelihood.encoding.site_starts
     by_column = np.zeros(likelihood.gamma.shape)
     by_site = np.zeros((len(by_column), len(starts)))
-    characteristic = np.zeros((labels.max() + 1, likelihood.shape[1]))
     for draw in posterior.draws():
-        fits, status = fit_draw(likelihood, draw)
+        status = fit_draw(likelihood, draw)[1]
         by_column += draw.weight * status
         at_most = np.multiply.reduceat(status.cumsum(axis=0), starts, axis=1)
         by_site += draw.weight * np.diff(at_most, axis=0, prepend=0)
-        counterpart = overlap(labels, draw.labels).argmax(axis=1)
-        for declared, fit, probability in zip(likelihood.statuses, fits, status, strict=True):
-            for item, given_status in zip(
-                declared.properties, fit.property_probability, strict=True
-            ):
-                if item.name == CHARACTERISTIC:
-                    by_cluster = given_status.take(counterpart, axis=0, mode="clip")
-                    characteristic += draw.weight * probability * by_cluster
     return xr.Dataset(
         {
             "column_status": (("status", "column"), by_column),
             "site_status": (("status", "site"), by_site),
-            "characteristic": (("cluster", "column"), characteristic),
         }
     ).clip(0, 1)
-
-
-def characteristic_values(
-    posterior: Posterior, probability: FloatArray, threshold: float
-) -> pd.DataFrame:
-    """The (cluster, column) probabilities that reach the threshold, as a table."""
-    likelihood = posterior.likelihood
-    ones, zeros = likelihood.count(posterior.labels)
-    seen = ones + zeros
-    cluster, column = found = np.nonzero((probability >= threshold) & (ones > 0))
-    with np.errstate(invalid="ignore"):
-        elsewhere = (ones.sum(axis=0) - ones)[found] / (seen.sum(axis=0) - seen)[found]
-    table = likelihood.encoding.columns[column].to_frame(index=False)
-    table.insert(0, "cluster", cluster)
-    table = table.assign(
-        probability=probability[found],
-        frequency=ones[found] / seen[found],
-        frequency_elsewhere=elsewhere,
-    )
-    return table.sort_values(["cluster", "frequency_elsewhere"], kind="stable", ignore_index=True)
 
 
 def draw_classes(posterior: Posterior, n_draws: int, rng: np.random.Generator) -> xr.Dataset:
