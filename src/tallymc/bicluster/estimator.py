@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xarray as xr
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import BaseEstimator, ClusterMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
@@ -22,6 +22,8 @@ from tallymc.bicluster.model.partitions import (
     ewens_pitman,
 )
 from tallymc.bicluster.model.statuses import Status, default_statuses
+from tallymc.bicluster.posterior.continuation import continue_levels, extend
+from tallymc.bicluster.posterior.levels import add_levels
 from tallymc.bicluster.posterior.trace import Posterior, as_json, mean_hyperparameters
 from tallymc.bicluster.preprocessing.encoding import encode
 from tallymc.bicluster.results import Results
@@ -63,6 +65,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     ----------
     labels_ : (row,) the best partition found. Clusters are numbered from 0, largest first.
     n_clusters_ : its number of clusters.
+    levels_ : (row, level) up to five nested partitions, of which `labels_` is `labels_level_`.
     converged_ : whether the chains agree. `convergence_report()` says more.
     idata_ : the whole fit as a DataTree, for ArviZ.
     model_ : the PyMC model.
@@ -128,7 +131,38 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
             model = build_model(likelihood, self.discount, self.concentration, self.prior)
             idata = fit_by_pymc(model, **run)
         idata.attrs["notes"] = json.dumps(getattr(X, "attrs", {}).get("notes", []))
+        if "reference" in getattr(X, "attrs", {}):
+            idata.attrs["reference"] = X.attrs["reference"]
         return self._finish(idata, model, random_state=seed, start=start)
+
+    def update(self, X: Any) -> Self:
+        """A new fit of the old rows and these, in which continuing clusters keep their names.
+
+        A cluster that goes on keeps its number in `labels_` and its name in `levels_`. If it
+        splits, the part with most of its rows does. No number or name is ever used again.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_sites)
+            Rows that the fit already has, by name and values, are skipped.
+
+        Returns
+        -------
+        BiClustering
+            With the same settings. Its `changes()` lists the splits and the new clusters.
+
+        Examples
+        --------
+        >>> import tallymc as tm
+        >>> table, labels, _ = tm.planted_clusters(60, 30, 3, random_state=0)
+        >>> later = tm.BiClustering(draws=0).fit(table[labels < 2]).update(table[labels == 2])
+        >>> later.changes()[["cluster", "change", "new_rows"]].to_numpy().tolist()
+        [['C', 'new', 20]]
+        """
+        table, start = extend(self._posterior, X)
+        fit = clone(self).set_params(start=start).fit(table).set_params(start=None)
+        continue_levels(self._levels, fit.idata_, getattr(X, "attrs", {}).get("notes", []))
+        return fit._adopt(fit.idata_, fit._model)
 
     @classmethod
     def from_trace(cls, idata: xr.DataTree, model: pm.Model | None = None) -> Self:
@@ -196,7 +230,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         # A PyMC model cannot be pickled, and scikit-learn's tools pickle estimators.
-        return super().__getstate__() | {"_model": None}
+        return super().__getstate__() | {"_model": None, "_derived": {}}
 
     def _check_settings(self) -> None:
         check_ewens_pitman(self.discount, self.concentration)
@@ -221,14 +255,15 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         if self.statuses is not None:
             names["statuses"] = [status.name for status in self.statuses]
         idata.attrs["settings"] = as_json(**self.get_params(deep=False) | names | resolved)
+        add_levels(idata)
         self._adopt(idata, model)
         if not self.converged_ and self.draws:
             warnings.warn(self.convergence_report(), ConvergenceWarning, stacklevel=3)
         return self
 
     def _adopt(self, idata: xr.DataTree, model: pm.Model | None) -> Self:
-        self.idata_, self._model, self._view, self._classes = idata, model, Posterior(idata), None
-        self.labels_: IntArray = self._view.labels
-        self.n_clusters_ = int(self.labels_.max()) + 1
+        self.idata_, self._model, self._view, self._derived = idata, model, Posterior(idata), {}
+        self.labels_: IntArray = self._levels.numbers[self._view.labels]
+        self.n_clusters_ = len(self._levels.numbers)
         self.converged_ = bool(idata.attrs["converged"])
         return self

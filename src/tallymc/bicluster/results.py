@@ -83,7 +83,9 @@ class Results:
         table = pd.DataFrame({new: estimate[old].to_numpy() for new, old in names.items()}, rows)
         table["cluster"] = self._levels.numbers[table["cluster"]]
         parents = self._kept("parents", Parents)
-        return table.join(self._kept("mosaics", lambda _: parents.table(self.encoding_.codes, rows)))
+        return table.join(
+            self._kept("mosaics", lambda _: parents.table(self.encoding_.codes, rows))
+        )
 
     def mosaics(self) -> pd.DataFrame:
         """The fitted rows that follow one cluster along part of the sites, and another elsewhere.
@@ -236,7 +238,9 @@ class Results:
         """
         return agreement.tree_agreement(self._levels, read_tree(tree))
 
-    def cross_table(self, sheet: pd.DataFrame | pd.Series, level: str | None = None) -> pd.DataFrame:
+    def cross_table(
+        self, sheet: pd.DataFrame | pd.Series, level: str | None = None
+    ) -> pd.DataFrame:
         """The clusters against each column of a sample sheet.
 
         Parameters

@@ -12,8 +12,10 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from tallymc.arrays import IntArray
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.bicluster.posterior.annotations import colours
 from tallymc.bicluster.preprocessing.encoding import MISSING
+from tallymc.errors import counted
 from tallymc.plots.style import GREY, PALETTE, literal, new_axes
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ MOST_NAMED_ROWS = 30
 # An image has no more rows than a screen has pixels; evenly spaced rows stand for the others.
 MOST_DRAWN_ROWS = 1_000
 MOST_BARS = 400
+WELL_SUPPORTED = 0.7
 CELL_COLOURS = {
     "missing": "white",
     "the site's commonest value": "#DDDDDD",
@@ -31,50 +34,129 @@ CELL_COLOURS = {
 }
 
 
-def plot_clustered_table(fit: BiClustering, max_sites: int = 50, ax: Axes | None = None) -> Axes:
+def plot_levels(fit: BiClustering, ax: Axes | None = None) -> Axes:
+    """The levels one below the other, each cluster as wide as its rows and under its parent.
+
+    Parameters
+    ----------
+    fit : BiClustering
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    clusters = fit.cluster_table()
+    levels = clusters.groupby("level")
+    ax = ax or new_axes(11, 1.1 + 0.55 * len(levels))
+    n_rows = len(fit.labels_)
+    for y, (_, level) in enumerate(levels):
+        sizes, colour = level["rows"], colours(level.index)
+        left = sizes.cumsum() - sizes
+        bars = ax.barh(y, sizes, 0.92, left, color=list(colour.values()), edgecolor="white", lw=0.4)
+        for bar, (name, support) in zip(bars, level["support"].items(), strict=True):
+            if support < WELL_SUPPORTED:
+                bar.set_hatch("///")
+            if sizes[name] / n_rows > (len(name) + 1) / 135:
+                middle = left[name] + sizes[name] / 2
+                ax.text(middle, y, name, ha="center", va="center", size=8)
+    own = {fit.labels_level_: ", best partition"}
+    ax.set_yticks(
+        range(len(levels)),
+        [
+            f"{title}\n{counted(len(level), 'cluster')}{own.get(title, '')}"
+            for title, level in levels
+        ],
+        size=8,
+    )
+    ax.set(xlim=(0, n_rows), ylim=(len(levels) - 0.5, -0.5), xlabel="Rows")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.spines[["left", "top", "right"]].set_visible(False)
+    if (clusters["support"] < WELL_SUPPORTED).any():
+        key = Patch(color=GREY, ec="white", hatch="///", label=f"support under {WELL_SUPPORTED}")
+        ax.legend(handles=[key], loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
+
+
+def plot_clustered_table(
+    fit: BiClustering, max_sites: int = 50, ax: Axes | None = None, *, level: str | None = None
+) -> Axes:
     """The rows grouped by cluster, at the sites that tell the clusters apart best.
 
     A cluster's characteristic values are coloured and spelled out where they differ from the
     site's commonest value, which is given below the site's name.
+
+    Parameters
+    ----------
+    fit : BiClustering
+    max_sites : int, default 50
+    ax : matplotlib Axes, optional
+    level : str, optional
+        A column of `levels_`. By default the clusters of `labels_`, by number.
+
+    Returns
+    -------
+    matplotlib Axes
     """
     ax = ax or new_axes(11, 7)
-    encoding, rows = fit.encoding_, _rows_by_cluster(fit)
-    marks = fit.characteristic_values()
+    rows = _rows_by_cluster(fit)
+    draw_cells(ax, fit, rows, level, max_sites)
+    _mark_clusters(ax, fit, rows, level)
+    return ax
+
+
+def draw_cells(
+    ax: Axes, fit: BiClustering, rows: IntArray, level: str | None, max_sites: int
+) -> None:
+    """Draw these rows, in this order, at the sites that tell the level's clusters apart."""
+    encoding, marks = fit.encoding_, fit.characteristic_values(level=level)
     marks["code"] = encoding.values.get_indexer(marks["value"])
     sites = _telling_sites(fit, marks, max_sites)
     codes = encoding.codes[:, encoding.sites.get_indexer(sites)]
     commonest = np.array([np.bincount(site[site != MISSING]).argmax() for site in codes.T])
-    marks["x"] = sites.get_indexer(marks["site"])
-    marks = marks[(marks["x"] >= 0) & (marks["code"] != commonest[marks["x"]])]
+    labels, names = pd.factorize(_clusters(fit, level)[rows])
+    marks["x"], marks["y"] = (
+        sites.get_indexer(marks["site"]),
+        pd.Index(names).get_indexer(marks["cluster"]),
+    )
+    marks = marks[(marks[["x", "y"]].min(axis=1) >= 0) & (marks["code"] != commonest[marks["x"]])]
 
-    codes, labels = codes[rows], fit.labels_[rows]
-    marked = np.full((fit.n_clusters_, len(sites)), MISSING)
-    marked[marks["cluster"], marks["x"]] = marks["code"]
+    codes, marked = codes[rows], np.full((len(names), len(sites)), MISSING)
+    marked[marks["y"], marks["x"]] = marks["code"]
     kind = np.select([codes == MISSING, codes == commonest, codes != marked[labels]], [0, 1, 2], 3)
-    colours = ListedColormap(list(CELL_COLOURS.values()))
-    ax.imshow(kind, cmap=colours, vmin=0, vmax=3, aspect="auto", interpolation="nearest")
-    edges = _mark_clusters(ax, fit, rows)
-    for cluster, value, x in marks[["cluster", "value", "x"]].itertuples(index=False):
-        top, bottom = edges[cluster], edges[cluster + 1]
+    shades = ListedColormap(list(CELL_COLOURS.values()))
+    ax.imshow(kind, cmap=shades, vmin=0, vmax=3, aspect="auto", interpolation="nearest")
+    for top, bottom in pairwise(run_edges(labels)):
         if bottom - top >= len(rows) / 50:
-            text = literal(value, max(2, 60 // len(sites)))
-            ax.text(x, (top + bottom) / 2, text, ha="center", va="center", color="white", size=8)
+            middle = (top + bottom - 1) / 2
+            for value, x in marks.loc[marks["y"] == labels[top], ["value", "x"]].to_numpy():
+                text = literal(value, max(3, 60 // len(sites)))
+                size = 8 if len(text) * len(sites) <= 100 else 6
+                ax.text(x, middle, text, ha="center", va="center", color="white", size=size)
 
-    usual = encoding.values[commonest]
-    names = [
+    ticks = [
         literal(site, 24) + f"  {literal(value, 8)}"
-        for site, value in zip(sites, usual, strict=True)
+        for site, value in zip(sites, encoding.values[commonest], strict=True)
     ]
-    ax.set_xticks(range(len(sites)), names, rotation=90, size=8)
+    ax.set_xticks(range(len(sites)), ticks, rotation=90, size=8)
     ax.set_xlabel("Site and its commonest value")
     ax.vlines(np.arange(len(sites) - 1) + 0.5, -0.5, len(rows) - 0.5, color="white", linewidth=0.6)
     key = [
         Patch(facecolor=colour, edgecolor=GREY, label=name) for name, colour in CELL_COLOURS.items()
     ]
     ax.legend(
-        handles=key[::-1], ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False
+        handles=key[::-1],
+        ncols=4,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize=9,
     )
-    return ax
+
+
+def run_edges(labels: np.ndarray) -> IntArray:
+    """Where each run of equal labels starts, and where the last one stops."""
+    return np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1], [True]]))
 
 
 def plot_coclustering(fit: BiClustering, ax: Axes | None = None) -> Axes:
@@ -82,7 +164,7 @@ def plot_coclustering(fit: BiClustering, ax: Axes | None = None) -> Axes:
     ax = ax or new_axes(8, 6.5)
     rows = _rows_by_cluster(fit)
     image = ax.imshow(fit.coclustering(fit.encoding_.rows[rows]), cmap="Blues", vmin=0, vmax=1)
-    edges = _mark_clusters(ax, fit, rows, GREY)
+    edges = _mark_clusters(ax, fit, rows, None, GREY)
     ax.vlines(edges[1:-1], edges[0], edges[-1], color=GREY, linewidth=0.5)
     names = [label.get_text() for label in ax.get_yticklabels()]
     ax.set_xticks(ax.get_yticks(), names, rotation=90, size=8)
@@ -141,40 +223,53 @@ def plot_cluster_count(fit: BiClustering, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _clusters(fit: BiClustering, level: str | None) -> np.ndarray:
+    return fit.labels_ if level is None else fit.levels_[level].to_numpy(object)
+
+
 def _rows_by_cluster(fit: BiClustering) -> IntArray:
-    """Positions of the rows to draw: by cluster, and within one from certain to doubtful."""
-    order = np.lexsort((-fit.row_table()["probability"].round(2), fit.labels_))
+    """Positions of the rows to draw: relatives together, and then from certain to doubtful."""
+    place = fit.cluster_table().index.get_indexer(fit.levels_.iloc[:, -1])
+    order = np.lexsort((-fit.idata_["estimate"]["membership"].to_numpy().round(2), place))
     return order[:: -(-len(order) // MOST_DRAWN_ROWS)]
 
 
-def _mark_clusters(ax: Axes, fit: BiClustering, rows: IntArray, colour: str = "black") -> Any:
+def _mark_clusters(
+    ax: Axes, fit: BiClustering, rows: IntArray, level: str | None, colour: str = "black"
+) -> Any:
     """Rule off and name the clusters on the y axis, and return their edges."""
-    labels = fit.labels_[rows]
-    edges = np.searchsorted(labels, np.arange(fit.n_clusters_ + 1)) - 0.5
-    ax.hlines(edges[1:-1], *ax.get_xlim(), color=colour, linewidth=0.5)
+    labels = _clusters(fit, level)
+    sizes, labels = pd.Series(labels).value_counts(), labels[rows]
+    edges = run_edges(labels)
+    ax.hlines(edges[1:-1] - 0.5, *ax.get_xlim(), color=colour, linewidth=0.5)
     if len(rows) <= MOST_NAMED_ROWS:
         names = zip(fit.encoding_.rows[rows], labels, strict=True)
         ax.set_yticks(
             range(len(rows)), [f"{literal(row, 24)} ({label})" for row, label in names], size=8
         )
         ax.set_ylabel("Row (cluster)")
-        return edges
-    ticks: dict[float, str] = {}
-    for cluster, ((top, bottom), size) in enumerate(
-        zip(pairwise(edges), np.bincount(fit.labels_), strict=True)
-    ):
-        middle = (top + bottom) / 2
-        if middle - max(ticks, default=-np.inf) >= len(rows) / 45:
-            ticks[middle] = f"{cluster} ({size:,})"
-    ax.set_yticks(list(ticks), list(ticks.values()), size=8)
-    ax.set_ylabel("Cluster (number of rows)")
-    return edges
+    else:
+        ticks = spaced_runs(edges)
+        names = labels[ticks.astype(int)]
+        ax.set_yticks(ticks, [f"{name} ({sizes[name]:,})" for name in names], size=8)
+        ax.set_ylabel("Cluster (number of rows)")
+    return edges - 0.5
+
+
+def spaced_runs(edges: IntArray) -> FloatArray:
+    """The middles of the runs that there is room to name, the longer ones first."""
+    middles: list[float] = []
+    for top, bottom in sorted(pairwise(edges), key=lambda run: run[0] - run[1]):
+        middle = (top + bottom - 1) / 2
+        if all(abs(middle - other) >= edges[-1] / 45 for other in middles):
+            middles.append(middle)
+    return np.sort(middles)
 
 
 def _telling_sites(fit: BiClustering, marks: pd.DataFrame, most: int) -> pd.Index:
     """Each cluster's most distinctive sites in turn, then the sites least likely to be noise."""
-    marks = marks[marks["frequency_elsewhere"] < 0.5]
     in_turn = marks["site"].iloc[np.argsort(marks.groupby("cluster").cumcount(), kind="stable")]
-    by_signal = fit.site_status().iloc[:, 0].sort_values(kind="stable").index
-    sites = fit.encoding_.sites
-    return sites[sites.isin(pd.Index([*in_turn, *by_signal]).unique()[:most])]
+    chosen, sites = pd.Index(in_turn).unique(), fit.encoding_.sites
+    if len(chosen) < most:
+        chosen = pd.Index([*chosen, *fit.site_status().iloc[:, 0].sort_values(kind="stable").index])
+    return sites[sites.isin(chosen.unique()[:most])]

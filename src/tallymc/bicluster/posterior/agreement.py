@@ -23,7 +23,8 @@ def match_rows(rows: pd.Index, names: pd.Index, source: str) -> IntArray:
     position = rows.get_indexer(names)
     spare = np.setdiff1d(np.arange(len(rows)), position)
     plain_rows, plain_names = (
-        index.str.replace(r"[\W_]+", "_", regex=True).str.strip("_") for index in (rows[spare], names)
+        index.str.replace(r"[\W_]+", "_", regex=True).str.strip("_")
+        for index in (rows[spare], names)
     )
     unique = ~plain_rows.duplicated(keep=False)
     loose = np.append(spare[unique], -1)[plain_rows[unique].get_indexer(plain_names)]
@@ -73,7 +74,9 @@ def cross_table(levels: Levels, sheet: pd.DataFrame | pd.Series, level: str | No
         cells = pd.DataFrame({"place": place, "value": column.to_numpy(object)}).dropna()
         counts = cells.value_counts().rename("rows").reset_index()
         for key, share in (("place", "share_of_cluster"), ("value", "share_of_value")):
-            counts[share] = counts["rows"] / counts.groupby(key, sort=False)["rows"].transform("sum")
+            counts[share] = counts["rows"] / counts.groupby(key, sort=False)["rows"].transform(
+                "sum"
+            )
         counts.insert(1, "column", name)
         parts.append(counts)
     table = pd.concat(parts).sort_values("place", kind="stable", ignore_index=True)

@@ -19,9 +19,10 @@ from tallymc.bicluster.posterior.levels import (
     parents_of,
     store_levels,
 )
+from tallymc.bicluster.posterior.prediction import cluster_probabilities
 from tallymc.bicluster.posterior.trace import Posterior
 from tallymc.bicluster.preprocessing.encoding import MISSING, Encoding, encode, smallest_integer
-from tallymc.errors import InputError, name_some
+from tallymc.errors import InputError, counted, name_some
 from tallymc.sampling.threads import one_blas_thread
 
 CHANGE_COLUMNS = ["level", "cluster", "change", "other", "earlier_rows", "new_rows"]
@@ -29,9 +30,9 @@ CHANGE_COLUMNS = ["level", "cluster", "change", "other", "earlier_rows", "new_ro
 NEW_SHARE = 0.1
 
 
-def extend(old: Encoding, table: Any) -> Encoding:
-    """The fitted rows, then those of the table that are not among them."""
-    new = encode(table)
+def extend(posterior: Posterior, table: Any) -> tuple[Encoding, IntArray]:
+    """The fitted rows, then the table's other rows; and a partition of them all to start from."""
+    old, new = posterior.likelihood.encoding, encode(table)
     values = old.values.union(new.values).sort_values()
     lookup = np.append(values.get_indexer(old.values), MISSING)
     old = replace(old, codes=lookup.astype(smallest_integer(len(values)))[old.codes], values=values)
@@ -53,11 +54,17 @@ def extend(old: Encoding, table: Any) -> Encoding:
     if (known >= 0).all():
         raise InputError("The fit already has all of these rows, so there is nothing to add.")
     fresh = known < 0
-    return Encoding(np.vstack([old.codes, codes[fresh]]), names.append(rows[fresh]), old.sites, values)
+    probability = cluster_probabilities(posterior, posterior.likelihood.encoding.recode(table)[0])
+    return (
+        Encoding(
+            np.vstack([old.codes, codes[fresh]]), names.append(rows[fresh]), old.sites, values
+        ),
+        np.append(posterior.labels, probability[fresh, :-1].argmax(axis=1)),
+    )
 
 
 @one_blas_thread()
-def continue_levels(old: Levels, idata: xr.DataTree) -> None:
+def continue_levels(old: Levels, idata: xr.DataTree, notes: list[str]) -> None:
     """Replace the levels of a fit, whose first rows are those of `old`, by ones that continue its.
 
     The levels keep their places and their distances, since a name says where its cluster is in them.
@@ -99,6 +106,13 @@ def continue_levels(old: Levels, idata: xr.DataTree) -> None:
         "numbers": sorted(used.difference(numbers.tolist())),
     }
     store_levels(new, cuts, old.best, names, numbers, changes=changes, retired=retired)
+
+    before, n_earlier = old.posterior.idata.attrs, len(old.original)
+    idata.attrs.update({key: before[key] for key in ("reference", "reading") if key in before})
+    added = (
+        f"Updated a fit of {counted(n_earlier, 'row')} with {len(new.original) - n_earlier:,} more."
+    )
+    idata.attrs["notes"] = json.dumps([*json.loads(before.get("notes", "[]")), added, *notes])
 
 
 def _shared(earlier: IntArray, labels: IntArray) -> IntArray:

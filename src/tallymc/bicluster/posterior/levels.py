@@ -43,7 +43,9 @@ class Levels:
     @cached_property
     def original(self) -> IntArray:
         """(row,) position of the row that each is a copy of, or its own."""
-        return getattr(self.posterior.likelihood, "original", np.arange(len(self.posterior.labels)))  # TEMP
+        return getattr(
+            self.posterior.likelihood, "original", np.arange(len(self.posterior.labels))
+        )  # TEMP
 
     @cached_property
     def stored(self) -> xr.Dataset:

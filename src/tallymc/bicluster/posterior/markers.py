@@ -139,7 +139,9 @@ def _marker_names(
         counts = having[cluster, edges[place] : edges[place + 1]]
         if not len(counts):
             return values[levels.variants.typical[place]] if encoding.n_values[place] else None
-        return values[encoding.column_value[edges[place] + counts.argmax()]] if counts.any() else None
+        return (
+            values[encoding.column_value[edges[place] + counts.argmax()]] if counts.any() else None
+        )
 
     proteins = [
         reference.protein_marker(*cell, partial(usual, cluster))

@@ -92,7 +92,9 @@ class Parents:
         hits, others = (with_inner & within).sum(1), (with_outer & ~within).sum(1)
 
         # One or two stray sites at an end are no stretch of their own.
-        before, after = ((sided & side).sum(1) > 2 for side in (place < start[:, None], place >= stop[:, None]))
+        before, after = (
+            (sided & side).sum(1) > 2 for side in (place < start[:, None], place >= stop[:, None])
+        )
         log_chance = _log_choose(n_within, hits) + _log_choose(n_sided - n_within, n_inner - hits)
         log_chance -= _log_choose(n_sided, n_inner)
         places = np.where(before & after, n_sided * LEAST_GAIN, 2)
@@ -107,7 +109,9 @@ class Parents:
         resumes = (with_outer & (place >= stop[:, None])).argmax(axis=1)
         begins, ends = self.sites[(with_inner & within).argmax(axis=1)], self.sites[resumes]
         parents[rows] = np.where(before[:, None], pair, pair[:, ::-1])
-        switches[rows] = np.array([np.where(before, begins, ends), np.where(before & after, ends, -1)]).T
+        switches[rows] = np.array(
+            [np.where(before, begins, ends), np.where(before & after, ends, -1)]
+        ).T
         return Mosaics(found, parents, switches, misfit)
 
     def _best_pair(self, codes: IntArray, own: IntArray | None) -> tuple[IntArray, IntArray]:
@@ -118,10 +122,14 @@ class Parents:
         consensus, every = self.consensus[self.clusters], np.arange(len(codes))
         edges = np.unique(np.arange(WINDOWS) * codes.shape[1] // WINDOWS)
         seen = np.add.reduceat(codes != MISSING, edges, axis=1, dtype=np.int32)
-        matches = [np.add.reduceat(codes == row, edges, axis=1, dtype=np.int32) for row in consensus]
+        matches = [
+            np.add.reduceat(codes == row, edges, axis=1, dtype=np.int32) for row in consensus
+        ]
         cost = _running(seen[:, None] - np.stack(matches, axis=1))
         if own is not None:
-            cost[every, self.clusters.searchsorted(own)] = np.arange(len(edges) + 1) * codes.shape[1]
+            cost[every, self.clusters.searchsorted(own)] = (
+                np.arange(len(edges) + 1) * codes.shape[1]
+            )
         nearest = cost[..., -1].argmin(axis=1)
         start, stop, gain = _best_run(cost[every, nearest][:, None] - cost)
         inner = gain.argmax(axis=1)
