@@ -72,3 +72,33 @@ def lineages(n_rows, n_sites, seed, seasons=10, per_season=8.0):
             names[node], age[node] = node, 0
     table = as_table(np.array(sequences[1:]))
     return table, pd.Series(pd.factorize(names[1:])[0], table.index)
+
+
+def nested(n_rows, n_sites, seed, branching=(3, 3), branch=(0.08, 0.02), noise=0.004):
+    """Clades within clades, with independent noise at the tips, and the truth at each depth."""
+    rng = np.random.default_rng(seed)
+    founders = rng.integers(4, size=(1, n_sites), dtype=np.int8)
+
+    def changed(codes, rate):
+        return codes ^ (rng.random(codes.shape, np.float32) < rate)
+
+    for children, rate in zip(branching, branch, strict=True):
+        founders = changed(founders.repeat(children, axis=0), rate)
+    tip = np.arange(n_rows) % len(founders)
+    table = as_table(changed(founders[tip], noise))
+    below = len(founders) // np.cumprod(branching)
+    return table, pd.DataFrame(tip[:, None] // below, table.index)
+
+
+def recombinants(table, clades, n, rng):
+    """Rows that join two rows of different clades somewhere in the middle half of the sites."""
+    cells, clades, rows = table.to_numpy(object), np.asarray(clades), []
+    for _ in range(n):
+        first, second = (
+            rng.choice(np.flatnonzero(clades == clade))
+            for clade in rng.choice(np.unique(clades), 2, replace=False)
+        )
+        point = int(table.shape[1] * rng.uniform(0.25, 0.75))
+        rows.append(np.append(cells[first, :point], cells[second, point:]))
+    names = [f"recombinant{i}" for i in range(n)]
+    return pd.DataFrame(rows, names, table.columns, object).astype(table.dtypes.iloc[0])

@@ -19,6 +19,8 @@ app = typer.Typer(
 )
 for command in (demo.demo, classify.fit, saved.predict, cluster.bicluster, saved.report):
     app.command()(command)
+for command in (cluster.update, cluster.annotate):
+    app.command()(command)
 app.add_typer(study.app, name="study")
 
 

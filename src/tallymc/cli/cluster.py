@@ -1,10 +1,14 @@
-"""`tallymc bicluster`."""
+"""`tallymc bicluster`, and `update` and `annotate`, which go on from its fit."""
 
 from __future__ import annotations
 
+import io
 import json
+import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from typer import Argument, Exit, Option
 
@@ -16,9 +20,23 @@ from tallymc.cli.terminal import INTERRUPTED, interrupts, say, say_notes
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tallymc.io.trees import Tree
+
 CLUSTERS, SITES, ROWS, VALUES = "clusters.csv", "sites.csv", "membership.csv", "values.csv"
+LEVELS, MARKERS, ANSWERS, CHANGES = "levels.csv", "markers.csv", "answers.csv", "changes.csv"
+TREE_TABLE, TREE_FIGURE, CROSS_TABLE = "tree.csv", "tree.png", "cross_table.csv"
+# Answer probabilities are written for tables as short as a questionnaire.
+MOST_QUESTIONS = 200
 # How cells were read, which `tallymc predict` must repeat for new rows.
 REPEATED = {"alphabet", "missing", "gap_is_value", "match_case"}
+
+Fit = Annotated[Path, Argument(metavar="FIT", help="A saved fit.nc, or the folder that holds it.")]
+TreeFile = Annotated[
+    Path | None, Option(metavar="FILE", help="A Newick tree of the rows, to set beside the levels.")
+]
+SheetFile = Annotated[
+    Path | None, Option(metavar="FILE", help="A sample sheet, to tabulate against the clusters.")
+]
 
 
 @options.reads(options.ALIGNMENT | options.CATEGORIES)
@@ -38,6 +56,8 @@ def bicluster(
         Path | None,
         Option(metavar="FILE", help="A partition to start from: Kpax3's, or a clusters.csv."),
     ] = None,
+    tree: TreeFile = None,
+    samples: SheetFile = None,
     missing_rule: Annotated[
         Literal["marginalize", "absent"],
         Option(help="Leave a missing cell out, or count it as having no value, as Kpax3 does."),
@@ -66,21 +86,23 @@ def bicluster(
 ) -> None:
     """Find groups of rows, and the values that define them.
 
-    Writes fit.nc, clusters.csv, membership.csv, sites.csv, values.csv and report.html. Ctrl-C
-    stops the chains and keeps the draws made so far. For example:
+    Writes fit.nc, report.html, each row's cluster at up to five nested levels (clusters.csv), and
+    tables of the clusters, rows, sites and characteristic values. With --tree, it also writes
+    files for iTOL and Microreact. Ctrl-C stops the chains and keeps the draws made so far. For
+    example:
 
     \b
       tallymc bicluster alignment.fasta --out results
       tallymc bicluster votes.csv --ignore party --missing '?' --out results
     """
-    from tallymc.cli import inputs, results
+    from tallymc.cli import inputs
 
     if set(reading["missing"] or ()) & {"marginalize", "absent"}:
         raise tm.InputError("--missing names a value in the file. Did you mean --missing-rule?")
-    outputs = [out / name for name in (results.FIT, CLUSTERS, SITES, ROWS, VALUES, results.REPORT)]
-    results.check_outputs(outputs, [file], overwrite=overwrite)
+    _check_outputs(out, [file, tree, samples], tree, samples, overwrite=overwrite)
     table = inputs.read_rows(file, reading)
     say_notes(table.attrs["notes"])
+    known = Known.read(tree, samples, table.index, reading["encoding"])
 
     estimator = tm.BiClustering(
         missing=missing_rule,
@@ -97,22 +119,176 @@ def bicluster(
     )
     with interrupts() as interrupted:
         estimator.fit(table)
+    estimator.idata_.attrs["reading"] = json.dumps(options.given(reading, REPEATED))
+    _write(estimator, out, known, overwrite=overwrite, interrupted=bool(interrupted))
+
+
+@options.reads({"id_column", "header", "ignore", "sheet", "encoding"})
+def update(
+    fit: Fit,
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="New rows. Those that the fit has are skipped.")
+    ],
+    out: options.OutFolder,
+    overwrite: options.Overwrite = False,
+    tree: TreeFile = None,
+    samples: SheetFile = None,
+    **reading: Any,
+) -> None:
+    """Add rows to a bi-clustering, keeping the names of its clusters.
+
+    Fits the old and new rows together with the fit's settings. Writes what `tallymc bicluster`
+    does, and the splits and new clusters in changes.csv. For example:
+
+    \b
+      tallymc update january february.fasta --out february
+    """
+    from tallymc.cli import inputs
+
+    fit, earlier = _load(fit)
+    _check_outputs(out, [fit, file, tree, samples], tree, samples, overwrite=overwrite)
+    as_before = json.loads(earlier.idata_.attrs.get("reading", "{}"))
+    reading_now = as_before | options.given(reading, options.READING)
+    table = inputs.read_rows(file, reading_now, earlier.idata_)
+    say_notes(table.attrs["notes"])
+    rows = earlier.encoding_.rows.astype(str).union(table.index.astype(str))
+    known = Known.read(tree, samples, rows, reading["encoding"])
+    with interrupts() as interrupted:
+        later = earlier.update(table)
+    _write(later, out, known, overwrite=overwrite, interrupted=bool(interrupted))
+
+
+@options.reads({"encoding"})
+def annotate(
+    fit: Fit,
+    out: options.OutFolder,
+    overwrite: options.Overwrite = False,
+    tree: TreeFile = None,
+    samples: SheetFile = None,
+    level: Annotated[
+        str | None, Option(metavar="NAME", help="The level to name in the figure, such as level_2.")
+    ] = None,
+    **reading: Any,
+) -> None:
+    """Set a saved bi-clustering beside a tree or a sample sheet.
+
+    Writes the levels as files for iTOL and Microreact; with --tree, also tree.png and each
+    cluster's agreement in tree.csv; and with --samples, cross_table.csv. For example:
+
+    \b
+      tallymc annotate results --tree tree.nwk --samples sheet.csv --out annotated
+    """
+    from tallymc.cli.results import check_outputs
+    from tallymc.io.outputs import write_files
+
+    fit, model = _load(fit)
+    known = Known.read(tree, samples, model.encoding_.rows, reading["encoding"])
+    files = known.files(model, level) | ({} if tree else model.annotation_files())
+    check_outputs([out / name for name in files], [fit, tree, samples], overwrite=overwrite)
+    write_files({out / name: content for name, content in files.items()}, overwrite=overwrite)
+    say(f"Wrote {', '.join(files)} in {out}")
+
+
+class Known(NamedTuple):
+    """What else is known of the rows."""
+
+    tree: Tree | None
+    sheet: pd.DataFrame | None
+
+    @classmethod
+    def read(
+        cls, tree: Path | None, sheet: Path | None, rows: pd.Index, encoding: str | None
+    ) -> Known:
+        """Read both and match their names now, so that a slip does not cost a fit."""
+        from tallymc.bicluster.posterior.agreement import match_rows
+        from tallymc.io.trees import read_tree
+
+        known = cls(
+            read_tree(tree, encoding) if tree else None,
+            tm.read_categories(sheet, header=True, transpose=False, encoding=encoding) if sheet else None,
+        )
+        if known.tree is not None:
+            match_rows(rows, known.tree.tips, "tree")
+        if known.sheet is not None:
+            match_rows(rows, known.sheet.index, "sample sheet")
+        return known
+
+    def files(self, fit: tm.BiClustering, level: str | None = None) -> dict[str, bytes]:
+        from tallymc.io.outputs import as_csv
+
+        files = {}
+        # Rows without a match were warned of on reading.
+        with warnings.catch_warnings(action="ignore"):
+            if self.tree is not None:
+                import matplotlib.pyplot as plt
+
+                figure: Any = tm.plots.plot_tree(fit, self.tree, level).figure
+                figure.savefig(image := io.BytesIO(), format="png", dpi=150)
+                plt.close(figure)
+                files[TREE_FIGURE] = image.getvalue()
+                files[TREE_TABLE] = as_csv(fit.tree_agreement(self.tree).reset_index())
+                files |= fit.annotation_files(self.tree)
+            if self.sheet is not None:
+                files[CROSS_TABLE] = as_csv(_by_level(fit, partial(fit.cross_table, self.sheet)))
+        return files
+
+
+def _load(path: Path) -> tuple[Path, tm.BiClustering]:
+    from tallymc.cli.results import FIT
+
+    path = path / FIT if path.is_dir() else path
+    fit = tm.load(path)
+    if not isinstance(fit, tm.BiClustering):
+        raise tm.InputError(f"{path} holds a classifier, and this command takes a bi-clustering.")
+    return path, fit
+
+
+def _check_outputs(
+    out: Path, inputs: list[Path | None], tree: Path | None, sheet: Path | None, *, overwrite: bool
+) -> None:
+    from tallymc.cli import results
+
+    names = [results.FIT, results.REPORT, CLUSTERS, SITES, ROWS, VALUES]
+    names += [LEVELS, MARKERS, ANSWERS, CHANGES, *[CROSS_TABLE] * bool(sheet)]
+    if tree:
+        names += [TREE_TABLE, TREE_FIGURE, "microreact.csv"]
+        names += [path.name for path in out.glob("itol_level_?.txt")]
+    results.check_outputs([out / name for name in names], inputs, overwrite=overwrite)
+
+
+def _write(
+    fit: tm.BiClustering, out: Path, known: Known, *, overwrite: bool, interrupted: bool
+) -> None:
+    from tallymc.cli import results
+
     if interrupted:
         say("Keeping the draws made so far. Press Ctrl-C again to give them up.")
-        if any(path.exists() for path in outputs):  # Half a run must not replace a whole one.
+        if any((out / name).exists() for name in (results.FIT, results.REPORT, CLUSTERS)):
+            # Half a run must not replace a whole one.
             out = results.interrupted_folder(out)
-
-    estimator.idata_.attrs["reading"] = json.dumps(options.given(reading, REPEATED))
-    rows = estimator.row_table().reset_index()
+    rows = fit.row_table()
     tables = {
-        CLUSTERS: rows[["id", "cluster"]],
-        ROWS: rows,
-        SITES: estimator.site_table().reset_index(),
-        VALUES: estimator.characteristic_values(),
+        CLUSTERS: rows[["cluster"]].join(fit.levels_).reset_index(),
+        LEVELS: fit.cluster_table().reset_index(),
+        ROWS: rows.reset_index(),
+        SITES: fit.site_table().reset_index(),
+        VALUES: fit.characteristic_values(),
+        MARKERS: _by_level(fit, fit.characteristic_values),
     }
-    results.write_results(estimator, out, tables, overwrite=overwrite)
+    if len(fit.encoding_.sites) <= MOST_QUESTIONS:
+        tables[ANSWERS] = fit.answer_probabilities().add_prefix("p_").reset_index()
+    if "changes" in fit.idata_["levels"].attrs:
+        tables[CHANGES] = fit.changes()
+    results.write_results(fit, out, tables | known.files(fit), overwrite=overwrite)
     if interrupted:
         raise Exit(INTERRUPTED)
+
+
+def _by_level(fit: tm.BiClustering, table_at: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+    import pandas as pd
+
+    tables = {level: table_at(level=level) for level in fit.levels_}
+    return pd.concat(tables, names=["level"]).reset_index("level")
 
 
 def predict_rows(
@@ -123,7 +299,6 @@ def predict_rows(
     if len(files) > 1:
         raise tm.InputError("A bi-clustering takes its new rows from one file.")
     rows = inputs.read_rows(files[0], reading, fit.idata_)
-    probability = fit.predict_proba(rows)
-    table = probability.add_prefix("p_")
-    table.insert(0, "prediction", probability.idxmax(axis=1))
-    return table.rename_axis("id").reset_index(), rows.attrs["notes"]
+    table = fit.predict_table(rows)
+    table["prediction"] = table["prediction"].astype(object).mask(table["novel"], "new")
+    return table.reset_index(), rows.attrs["notes"]

@@ -54,7 +54,8 @@ def read_tree(source: FilePath | Tree | Any, encoding: str | None = None) -> Tre
 def _flatten(root: Any, source: object) -> Tree:
     # Biopython's own walks recurse, which the ladder-like trees of epidemics are too deep for.
     tips: list[str] = []
-    nodes, waiting = [], [(root, 0)]
+    nodes: list[tuple[int, float, int, int]] = []
+    waiting = [(root, 0)]
     while waiting:
         clade, above = waiting.pop()
         waiting += [(child, len(nodes)) for child in reversed(clade.clades)]

@@ -70,7 +70,7 @@ def plot_tree(
     _draw_branches(branches, tree, drawn)
     draw_cells(cells, fit, rows, level, max_sites)
 
-    colour = {}
+    colour: dict[str, str] = {}
     for _, clusters in agreement.groupby("level"):
         colour |= colours(clusters.index)
     image = [to_rgba_array(column.iloc[rows].map(colour).tolist()) for _, column in names.items()]

@@ -67,7 +67,7 @@ def extend(posterior: Posterior, table: Any) -> tuple[Encoding, IntArray]:
 def continue_levels(old: Levels, idata: xr.DataTree, notes: list[str]) -> None:
     """Replace the levels of a fit, whose first rows are those of `old`, by ones that continue its.
 
-    The levels keep their places and their distances, since a name says where its cluster is in them.
+    The levels keep their places and their distances, since the names depend on them.
     """
     new = Levels(Posterior(idata))
     variants, labels = new.variants[new.counted], new.posterior.labels[new.counted]

@@ -130,7 +130,7 @@ def add_levels(idata: xr.DataTree) -> None:
 
 
 def for_all_rows(view: Levels, cuts: list[Cut], best: int) -> list[Cut]:
-    """Cuts of the counted rows, with each copy beside its original and the largest cluster first."""
+    """Extend cuts of the counted rows to their copies, and put the largest cluster first."""
     position = view.counted.searchsorted(view.original)
     whole = [Cut(largest_first(cut.labels[position]), cut.height) for cut in cuts]
     whole[best] = Cut(view.posterior.labels, np.nan)

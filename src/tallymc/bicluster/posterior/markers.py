@@ -47,7 +47,8 @@ def answer_probabilities(levels: Levels, level: str | None) -> pd.DataFrame:
     """(column, cluster) posterior mean probability of each value at its site."""
     depth, encoding = levels.depth(level), levels.variants.encoding
     n_values = encoding.n_values[encoding.column_site]
-    total, draws = 0.0, 0.0
+    k = len(levels.names(depth))
+    total, draws = np.zeros((k, len(n_values))), np.zeros((k, 1))
     for having, seen, exists in _drawn_counts(levels, depth, levels.counted):
         total += exists * (having[:-1] + JEFFREYS) / (seen[:-1] + JEFFREYS * n_values)
         draws += exists
@@ -77,7 +78,7 @@ def _drawn_counts(
 
 
 def _probability(levels: Levels, depth: int, cluster: IntArray, column: IntArray) -> FloatArray:
-    """The posterior probability that each value is characteristic, given that its cluster exists."""
+    """The posterior probability that each value is characteristic, if its cluster exists."""
     labels, found = levels.labels(depth), (cluster, column)
     # Copies shape the frequencies, as a reader would count them, but add nothing to certainty.
     sizes, distinct = np.bincount(labels), np.bincount(labels[levels.counted])

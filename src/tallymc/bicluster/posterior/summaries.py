@@ -6,7 +6,7 @@ import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.model.likelihood import Likelihood, StatusFit, draw_category, normalise
-from tallymc.bicluster.model.partitions import match_clusters, overlap
+from tallymc.bicluster.model.partitions import match_clusters
 from tallymc.bicluster.posterior.trace import Draw, Posterior
 
 
