@@ -20,10 +20,8 @@ from tallymc.bicluster.posterior.variants import Variants
 
 MOST_LEVELS = 5
 MOST_CUTS = 300
-# The chance that some cluster of a fit is parted, if none has any structure.
-FALSE_PARTING = 0.02
 # The share of belief that the partition which a user is after is finer than the best one.
-FINER_SHARE = 0.2
+FINER_SHARE = 1 / 3
 # Standard errors by which each level's joins must be shorter than the next one's.
 LEAST_STEP = 2.0
 # Sites are resampled in random blocks, whose sums are computed once.
@@ -90,16 +88,14 @@ def choose_levels(variants: Variants, labels: IntArray) -> tuple[list[Cut], int]
     """
     coarser, finer = Joins(Profiles(variants, labels)), Pieces(variants, labels)
     above, below = coarser.candidates(), finer.candidates()
-    cuts = [*map(coarser.cut, above), Cut(labels, np.nan), *map(finer.cut, below)]
     own = len(above)
-    weight = np.concatenate(
-        [
-            (1 - FINER_SHARE) * _normalised(coarser.gaps[above]),
-            [0],
-            FINER_SHARE * _normalised(finer.gaps[below]),
-        ]
-    )
-    agreement = _nested_rand_indices(cuts)
+    sizes, n_pairs = np.bincount(labels), max(len(labels) * (len(labels) - 1) / 2, 1)
+    gained = np.concatenate([coarser.pairs_gained[above], [0], -finer.pairs_lost[below]])
+    together = (sizes @ (sizes - 1) / 2 + gained) / n_pairs
+    agreement = _nested_rand_indices(together)
+    # A cut that only sheds a few outliers tells little, however wide its gap.
+    coarse = (1 - FINER_SHARE) * _normalised(coarser.gaps[above] * (1 - together[:own]))
+    weight = np.concatenate([coarse, [0], FINER_SHARE * _normalised(finer.gaps[below])])
 
     def with_one_more(chosen: list[int]) -> list[int]:
         gain = weight @ np.maximum(agreement, agreement[:, chosen].max(axis=1, keepdims=True))
@@ -115,7 +111,9 @@ def choose_levels(variants: Variants, labels: IntArray) -> tuple[list[Cut], int]
     # An early choice may have become a poor one beside the later ones.
     for _ in range(2 * (len(chosen) - 1)):
         chosen = with_one_more([own, *chosen[2:]])
-    return [cuts[cut] for cut in sorted(chosen)], sorted(chosen).index(own)
+    chosen.sort()
+    cuts = [coarser.cut(above[cut]) for cut in chosen if cut < own] + [Cut(labels, np.nan)]
+    return cuts + [finer.cut(below[cut - own - 1]) for cut in chosen if cut > own], len(cuts) - 1
 
 
 class Joins:
@@ -126,6 +124,7 @@ class Joins:
         self.links = average_linkage(profiles.distances()) if self.k > 1 else np.zeros((0, 4))
         self.heights = self.links[:, 2].clip(1e-9)
         self.gaps = np.diff(np.log(self.heights))
+        self.pairs_gained = _pairs_joined(self.links, profiles.groups).cumsum()
 
     def cut(self, step: int) -> Cut:
         height = float(np.sqrt(self.heights[step] * self.heights[step + 1]))
@@ -172,12 +171,18 @@ class Pieces:
         within: list[float] = []
         for cluster in range(k):
             rows = np.flatnonzero(labels == cluster)
-            pieces = part(variants, rows, FALSE_PARTING / k)
+            pieces = part(variants, rows)
             if pieces.any():
                 distances = Profiles(variants[rows], pieces).distances()
                 self.trees.append((rows, pieces, average_linkage(distances)))
                 within.extend(np.diag(distances))
-        heights = np.sort([height for *_, links in self.trees for height in links[:, 2]])
+        joins = sorted(
+            join
+            for _, pieces, links in self.trees
+            for join in zip(links[:, 2], _pairs_joined(links, pieces), strict=True)
+        )
+        heights, pairs = np.reshape(joins, (-1, 2)).T
+        self.pairs_lost = pairs[::-1].cumsum()[::-1]
         # Below the first join lies a gap down to the distances within pieces.
         floor = min(np.nanmedian(within), 0.99 * heights[0]) if within else 0
         self.heights = np.append(floor, heights)
@@ -247,11 +252,17 @@ def _misfit_by_block(profiles: Profiles, rows: IntArray) -> FloatArray:
     return np.array(misfit)
 
 
-def _nested_rand_indices(cuts: list[Cut]) -> FloatArray:
-    """(cut, cut) adjusted Rand indices, which for nested partitions follow from their sizes."""
-    n_rows = len(cuts[0].labels)
-    together = np.array([((np.bincount(cut.labels) ** 2.0).sum() - n_rows) for cut in cuts])
-    share = together / max(n_rows * (n_rows - 1), 1)
+def _pairs_joined(links: FloatArray, groups: IntArray) -> FloatArray:
+    """The pairs of rows that each join of these groups brings together."""
+    sizes, pairs = np.bincount(groups).tolist(), []
+    for left, right in links[:, :2].astype(int).tolist():
+        sizes.append(sizes[left] + sizes[right])
+        pairs.append(sizes[left] * sizes[right])
+    return np.array(pairs, float)
+
+
+def _nested_rand_indices(share: FloatArray) -> FloatArray:
+    """(cut, cut) adjusted Rand indices of nested partitions, from their shares of joined pairs."""
     by_chance = np.outer(share, share)
     most = (share[:, None] + share) / 2 - by_chance
     excess = np.minimum.outer(share, share) - by_chance

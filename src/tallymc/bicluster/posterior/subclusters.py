@@ -3,9 +3,8 @@
 The model judges a cluster against the whole table, so it leaves together small lineages that share
 their differences from the large ones. Here each cluster is judged by itself. If its sites were
 independent, the rows that carry a variant would be a random subset of it. A piece is cut off where
-the Bayes factor against that, given each site's totals and charged for the choice among all
-subsets of rows, is large. That factor has expectation at most 1 for any independent sites, however
-skewed, so it passes 1 / alpha by chance with probability at most alpha.
+that piece alone is more probable than no structure, by a Bayes factor that is conditional on each
+site's totals, so that skewed sites do no harm, and a prior spread over all subsets of the rows.
 """
 
 import heapq
@@ -22,7 +21,7 @@ from tallymc.bicluster.preprocessing.encoding import MISSING, batches
 # A cluster is parted on this many rows and sites. Other rows follow the nearest of those rows.
 MOST_LANDMARKS = 400
 MOST_SITES = 4_000
-MOST_PIECES = 32
+MOST_PIECES = 20
 
 
 def average_linkage(distances: FloatArray) -> FloatArray:
@@ -42,8 +41,8 @@ def leaf_spans(links: FloatArray) -> tuple[IntArray, IntArray]:
     return order, np.array(spans)
 
 
-def part(variants: Variants, rows: IntArray, alpha: float) -> IntArray:
-    """Each of these rows' piece, from 0. Independent sites give one, but for a chance of alpha."""
+def part(variants: Variants, rows: IntArray) -> IntArray:
+    """Each of these rows' piece, from 0."""
     chosen = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_LANDMARKS)).astype(int)]
     if len(chosen) < 3:
         return np.zeros(len(rows), int)
@@ -51,7 +50,7 @@ def part(variants: Variants, rows: IntArray, alpha: float) -> IntArray:
     order, spans = leaf_spans(average_linkage(landmarks.distances(landmarks)))
     codes = variants.encoding.codes[chosen[order]]
     pieces = np.empty(len(chosen), int)
-    pieces[order] = _cut(*_minor_values(landmarks, codes), spans, -np.log(alpha))
+    pieces[order] = _cut(*_minor_values(landmarks, codes), spans)
     if len(chosen) == len(rows):
         return pieces
     if not pieces.any():
@@ -77,7 +76,7 @@ def _minor_values(variants: Variants, codes: IntArray) -> tuple[BoolArray, BoolA
     return (cells != encoding.column_value[commonest]) & (cells != MISSING), cells != MISSING
 
 
-def _cut(minor: BoolArray, seen: BoolArray, spans: IntArray, threshold: float) -> IntArray:
+def _cut(minor: BoolArray, seen: BoolArray, spans: IntArray) -> IntArray:
     """Cut off the best-supported branch of the tree again and again, from either side."""
     pieces = np.zeros(len(minor), int)
     waiting: list[tuple[float, int, IntArray, IntArray]] = []
@@ -90,7 +89,7 @@ def _cut(minor: BoolArray, seen: BoolArray, spans: IntArray, threshold: float) -
         branches = np.unique((start * base + stop)[(size > 0) & (size < len(rows))])
         start, stop = np.divmod(branches, base)
         evidence = _log_evidence(minor[rows], seen[rows], start, stop)
-        if evidence[best := evidence.argmax()] > threshold:
+        if evidence[best := evidence.argmax()] > 0:
             branch = slice(start[best], stop[best])
             sides = rows[branch], np.delete(rows, branch)
             heapq.heappush(waiting, (-evidence[best], rows[0], *sides))
@@ -127,20 +126,25 @@ def _log_evidence(minor: BoolArray, seen: BoolArray, start: IntArray, stop: IntA
     # Leaving out sites with no carrier in the piece can only lower the factor.
     run, site = np.nonzero(inside)
     size = running[1, stop[run], site] - running[1, start[run], site]
-    found, carriers, observed = inside[run, site], carriers[site], observed[site]
-    by_chance = log_choose(size, found) + log_choose(observed - size, carriers - found)
-    by_chance -= log_choose(observed, carriers)
+    found, total, observed = inside[run, site], carriers[site], observed[site]
+    by_chance = log_choose(size, found) + log_choose(observed - size, total - found)
+    by_chance -= log_choose(observed, total)
     # At a marker site, half the probability is on the piece having all the carriers that it can.
-    short = np.minimum(size, carriers) - found + 1.0
+    short = np.minimum(size, total) - found + 1.0
     ratio = np.exp(-by_chance) / (short * (short + 1))
 
-    n_sites = inside.shape[1]
-    marker_shares = np.geomspace(min(2 / n_sites, 0.4), 0.4, 3)
-    log_factors = [
-        np.bincount(run, np.log1p(ratio * (share / (1 - share))), len(start))
-        + n_sites * np.log1p(-share)
-        for share in marker_shares
-    ]
+    # Private variants mark a lone row and shared ones a group, so each kind has its own share.
+    private, log_factor = carriers == 1, np.zeros(len(start))
+    for kind in (private, ~private):
+        if n_sites := np.count_nonzero(kind):
+            cells = kind[site]
+            runs, ratios = run[cells], ratio[cells]
+            by_share = [
+                np.bincount(runs, np.log1p(ratios * (share / (1 - share))), len(start))
+                + n_sites * np.log1p(-share)
+                for share in np.geomspace(min(1 / n_sites, 0.1), 0.5, 3)
+            ]
+            log_factor += np.logaddexp.reduce(by_share) - np.log(len(by_share))
     smaller = np.minimum(stop - start, n_rows - stop + start)
     log_prior = -log_choose(n_rows, smaller) - np.log(2.0 * smaller * (smaller + 1))
-    return log_prior + np.logaddexp.reduce(log_factors) - np.log(len(marker_shares))
+    return log_prior + log_factor
