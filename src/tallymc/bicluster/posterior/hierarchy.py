@@ -5,6 +5,7 @@ Coarser partitions join clusters by average linkage. Finer ones join the pieces 
 `subclusters.part` finds them, in the same way.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -26,7 +27,7 @@ FINER_SHARE = 1 / 3
 LEAST_STEP = 2.0
 # Sites are resampled in random blocks, whose sums are computed once.
 MOST_BLOCKS, MOST_BLOCK_CELLS = 32, 50_000_000
-REPLICATES = 50
+REPLICATES = 40
 ROWS_REASSIGNED = 600
 
 
@@ -212,7 +213,7 @@ def bootstrap_support(variants: Variants, levels: list[IntArray]) -> list[FloatA
     k = len(sizes)
     if k == 1:
         return [np.ones(1) for _ in levels]
-    taken = np.minimum(sizes, max(4, ROWS_REASSIGNED // k))
+    taken = np.minimum(sizes, max(3, ROWS_REASSIGNED // k))
     members = np.split(np.argsort(finest, kind="stable"), sizes.cumsum()[:-1])
     rows = np.concatenate(
         [m[np.linspace(0, len(m) - 1, n).astype(int)] for m, n in zip(members, taken, strict=True)]
@@ -222,12 +223,10 @@ def bootstrap_support(variants: Variants, levels: list[IntArray]) -> list[FloatA
     inside = sparse.csr_array(np.vstack([np.eye(lv.max() + 1)[lv[first]].T for lv in levels]))
     misfit, total = _misfit_by_block(profiles, rows), np.zeros(inside.shape[0])
 
-    n_blocks = len(misfit)
-    for times in rng.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), REPLICATES):
-        times = times.astype(np.float32)
-        order, spans = leaf_spans(average_linkage(_rate(np.tensordot(times, profiles.by_block, 1))))
+    for sums, distance in _resampled([profiles.by_block, misfit], rng):
+        order, spans = leaf_spans(average_linkage(_rate(sums)))
         # Ties, as where no resampled site tells two clusters apart, fall at random.
-        nearest = (np.tensordot(times, misfit, 1) + 1e-3 * rng.random(k)).argmin(axis=1)
+        nearest = (distance + 1e-3 * rng.random(k, np.float32)).argmin(axis=1)
         cell = finest[rows] * (k + 1) + order.argsort()[nearest] + 1
         running = np.bincount(cell, stands_for, k * (k + 1)).reshape(k, -1).cumsum(axis=1)
         in_branch = running[:, spans[:, 1]] - running[:, spans[:, 0]]
@@ -235,6 +234,16 @@ def bootstrap_support(variants: Variants, levels: list[IntArray]) -> list[FloatA
         total += (shared / ((inside @ sizes)[:, None] + in_branch.sum(axis=0) - shared)).max(axis=1)
     edges = np.cumsum([level.max() + 1 for level in levels])[:-1]
     return np.split((total / REPLICATES).clip(0, 1), edges)
+
+
+def _resampled(
+    arrays: list[FloatArray], rng: np.random.Generator
+) -> Iterator[Sequence[FloatArray]]:
+    """For each replicate, the arrays' sums over one resample of their first axis."""
+    n_blocks = len(arrays[0])
+    times = rng.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), REPLICATES)
+    for some in np.array_split(times.astype(np.float32), 3):
+        yield from zip(*(np.tensordot(some, array, 1) for array in arrays), strict=True)
 
 
 def _misfit_by_block(profiles: Profiles, rows: IntArray) -> FloatArray:

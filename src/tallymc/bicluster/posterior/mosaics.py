@@ -17,10 +17,10 @@ from tallymc.bicluster.preprocessing.encoding import MISSING, batches
 
 WINDOWS = 48
 # A mosaic spares at least this many differences from the nearest single cluster.
-LEAST_GAIN = 4
-# Each stretch sides with its parent at this share of the sites that tell the parents apart.
-LEAST_PURITY = 0.8
-BY_CHANCE = 0.01
+LEAST_GAIN = 3
+# A shorter share of the sites is as likely to be one burst of mutations.
+LEAST_SPAN = 0.05
+BY_CHANCE = 0.02
 NO_VALUE = -3
 
 
@@ -84,28 +84,20 @@ class Parents:
         outer, inner = self.consensus[pair[:, 0]], self.consensus[pair[:, 1]]
         telling = (outer != inner) & (outer >= 0) & (inner >= 0)
         with_outer, with_inner = telling & (codes == outer), telling & (codes == inner)
-        start, stop, gain = _best_run(_running(with_inner.astype(np.int8) - with_outer))
+        start, stop, gain, log_chance = _least_likely_run(with_inner, with_outer)
         place = np.arange(codes.shape[1])
+        before, after = start > 0, stop < len(place)
         within = (place >= start[:, None]) & (place < stop[:, None])
-        sided = with_outer | with_inner
-        n_sided, n_inner, n_within = sided.sum(1), with_inner.sum(1), (sided & within).sum(1)
-        hits, others = (with_inner & within).sum(1), (with_outer & ~within).sum(1)
-
-        # One or two stray sites at an end are no stretch of their own.
-        before, after = (
-            (sided & side).sum(1) > 2 for side in (place < start[:, None], place >= stop[:, None])
-        )
-        log_chance = _log_choose(n_within, hits) + _log_choose(n_sided - n_within, n_inner - hits)
-        log_chance -= _log_choose(n_sided, n_inner)
-        places = np.where(before & after, n_sided * LEAST_GAIN, 2)
         left = ((codes != np.where(within, inner, outer)) & (codes != MISSING)).sum(axis=1)
-        found[rows] = (
-            (log_chance + np.log(places * len(self.clusters)) < np.log(BY_CHANCE))
-            & (np.minimum(gain, single[rows] - left) >= LEAST_GAIN)
-            & (hits >= LEAST_PURITY * n_within)
-            & (others >= LEAST_PURITY * (n_sided - n_within))
-        )
         misfit[rows] = (left + 1) / np.maximum(gain, 1)
+        # Every other cluster had its chance. And a row far from both parents is more likely of a
+        # third lineage, so the more differences are left, the stronger the order has to be.
+        log_chance += np.log(len(self.clusters) - 1) + 2 * (misfit[rows] - 1).clip(0, 10)
+        found[rows] = (
+            (log_chance < np.log(BY_CHANCE))
+            & (np.minimum(gain, single[rows] - left) >= LEAST_GAIN)
+            & (np.minimum(stop - start, len(place) - stop + start) >= LEAST_SPAN * len(place))
+        )
         resumes = (with_outer & (place >= stop[:, None])).argmax(axis=1)
         begins, ends = self.sites[(with_inner & within).argmax(axis=1)], self.sites[resumes]
         parents[rows] = np.where(before[:, None], pair, pair[:, ::-1])
@@ -140,7 +132,29 @@ class Parents:
         return pair, cost[every, nearest, -1]
 
 
-def _running(steps: IntArray) -> IntArray:
+def _least_likely_run(inner: BoolArray, outer: BoolArray) -> tuple[np.ndarray, ...]:
+    """Each row's stretch that sides with the inner parent: at its start, at its end, or between.
+
+    Returns its start and stop, the differences that it spares, and the log of the chance of such
+    a stretch if the sides were in random order.
+    """
+    hits, sided = _running(inner), _running(inner | outer)
+    lead, end = 2 * hits - sided, np.full(len(inner), inner.shape[1])
+    free_start, free_stop, _ = _best_run(lead)
+    start = np.array([0 * end, lead.argmin(axis=1), free_start])
+    stop = np.array([end - lead[:, ::-1].argmax(axis=1), end, free_stop])
+    rows, n_hits, n_sided = np.arange(len(inner)), hits[:, -1], sided[:, -1]
+    found, size = (sums[rows, stop] - sums[rows, start] for sums in (hits, sided))
+    log_chance = _log_choose(size, found) + _log_choose(n_sided - size, n_hits - found)
+    log_chance -= _log_choose(n_sided, n_hits)
+    # A stretch between two breakpoints could have been in many more places.
+    log_chance[:2] += np.log(2)
+    log_chance[2] += np.log(4 * n_sided + 4)
+    best = log_chance.argmin(axis=0), rows
+    return start[best], stop[best], (2 * found - size)[best], log_chance[best]
+
+
+def _running(steps: np.ndarray) -> IntArray:
     """Cumulative sums along the last axis, from 0."""
     sums = np.zeros((*steps.shape[:-1], steps.shape[-1] + 1), np.int32)
     np.cumsum(steps, axis=-1, out=sums[..., 1:])
