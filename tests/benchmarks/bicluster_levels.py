@@ -2,10 +2,10 @@
 
 uv run python -m tests.benchmarks.bicluster_levels [PART ...] [--only NAME ...] [--quick]
 
-The parts are levels, surveys, flat, markers, novelty, mosaics, updates and speed. `--quick` searches
-for the best partition without sampling, and repeats less. Where FASTBAPS names the folder into
-which fastbaps was installed and FASTBAPS_SCRIPT the script that runs it, its levels are scored too;
-StepMix is scored where it is installed (`uv run --with stepmix`). Peers' answers are cached.
+The parts are levels, surveys, flat, markers, novelty, mosaics, updates and speed. `--quick`
+searches for the best partition without sampling, and repeats less. Where FASTBAPS names the folder
+into which fastbaps was installed and FASTBAPS_SCRIPT the script that runs it, its levels are scored
+too; StepMix is scored where it is installed (`uv run --with stepmix`). Peers' answers are cached.
 """
 
 import argparse

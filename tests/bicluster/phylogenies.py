@@ -75,17 +75,17 @@ def lineages(n_rows, n_sites, seed, seasons=10, per_season=8.0):
 
 
 def nested(n_rows, n_sites, seed, branching=(3, 3), branch=(0.08, 0.02), noise=0.004):
-    """Clades within clades, with independent noise at the tips, and the truth at each depth."""
+    """Clades within clades on equal branches, with noise at the tips, and the truth by depth."""
     rng = np.random.default_rng(seed)
     founders = rng.integers(4, size=(1, n_sites), dtype=np.int8)
-
-    def changed(codes, rate):
-        return codes ^ (rng.random(codes.shape, np.float32) < rate)
-
-    for children, rate in zip(branching, branch, strict=True):
-        founders = changed(founders.repeat(children, axis=0), rate)
+    unused = rng.permutation(n_sites)
+    for children, share in zip(branching, branch, strict=True):
+        founders = founders.repeat(children, axis=0)
+        for founder in founders:
+            sites, unused = np.split(unused, [round(share * n_sites)])
+            founder[sites] ^= 1
     tip = np.arange(n_rows) % len(founders)
-    table = as_table(changed(founders[tip], noise))
+    table = as_table(founders[tip] ^ (rng.random((n_rows, n_sites), np.float32) < noise))
     below = len(founders) // np.cumprod(branching)
     return table, pd.DataFrame(tip[:, None] // below, table.index)
 
@@ -102,3 +102,14 @@ def recombinants(table, clades, n, rng):
         rows.append(np.append(cells[first, :point], cells[second, point:]))
     names = [f"recombinant{i}" for i in range(n)]
     return pd.DataFrame(rows, names, table.columns, object).astype(table.dtypes.iloc[0])
+
+
+def newick(truth):
+    """The tree of `nested`'s truth, whose columns run from coarse to fine."""
+
+    def branch(rows, depth):
+        if depth == rows.shape[1]:
+            return f"({','.join(f'{name}:0.1' for name in rows.index)}):1"
+        return f"({','.join(branch(part, depth + 1) for _, part in rows.groupby(depth))}):1"
+
+    return branch(truth, 0) + ";\n"

@@ -4,6 +4,7 @@ import pytest
 
 import tallymc as tm
 from tallymc.bicluster.simulate import planted_clusters
+from tests.bicluster import phylogenies
 from tests.bicluster.exact import VARIED
 
 
@@ -52,3 +53,24 @@ def test_names_are_drawn_as_text(name):
     ax = getattr(tm.plots, name)(tm.BiClustering(draws=0).fit(table))
     ax.figure.canvas.draw()
     assert ax.get_xticklabels()[0].get_text().startswith(r"\$")
+
+
+@pytest.fixture(scope="module")
+def clades():
+    table, truth = phylogenies.nested(54, 400, seed=0, branch=(0.1, 0.03))
+    return tm.BiClustering(draws=0).fit(table), truth
+
+
+def test_each_level_lies_under_its_parent(clades):
+    where = {text.get_text(): text.get_position() for text in tm.plots.plot_levels(clades[0]).texts}
+    assert (where["B"], where["B.2"], where["C.1"]) == ((27, 0), (27, 1), (39, 1))
+
+
+def test_the_strips_and_names_follow_the_tips(clades, tmp_path):
+    fit, truth = clades
+    (tmp_path / "t.nwk").write_text(phylogenies.newick(-truth))
+    tree, strips, cells = tm.plots.plot_tree(fit, tmp_path / "t.nwk", "level_1").child_axes
+    assert len(tree.collections[0].get_segments()) == 1 + 3 + 9 + 54
+    image = strips.images[0].get_array()
+    assert [np.diff(image[:, d], axis=0).any(axis=1).sum() for d in (0, 1)] == [2, 8]
+    assert [label.get_text() for label in cells.get_yticklabels()] == [f"{c}  1.00" for c in "CBA"]

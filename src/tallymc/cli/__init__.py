@@ -19,8 +19,8 @@ app = typer.Typer(
 )
 for command in (demo.demo, classify.fit, saved.predict, cluster.bicluster, saved.report):
     app.command()(command)
-for command in (cluster.update, cluster.annotate):
-    app.command()(command)
+app.command()(cluster.update)
+app.command()(cluster.annotate)
 app.add_typer(study.app, name="study")
 
 

@@ -9,7 +9,9 @@ def upgrade(idata: xr.DataTree) -> xr.DataTree:
     """The same fit in today's format. Nothing that it held is lost."""
     if idata.attrs["model"] == "classifier":
         from tallymc.migrations.classifier import upgrade
+    else:
+        from tallymc.migrations.bicluster import upgrade
 
-        idata = upgrade(idata)
+    idata = upgrade(idata)
     idata.attrs["format_version"] = FORMAT_VERSION
     return idata

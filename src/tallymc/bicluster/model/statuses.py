@@ -10,7 +10,6 @@ from tallymc.errors import InputError
 # A Beta(r, 1) rate is above 0.95 with probability 0.999.
 STRENGTH = math.log(0.001) / math.log(0.95)
 NOISE = "noise"
-CHARACTERISTIC = "characteristic"
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Property:
 
     Parameters
     ----------
-    name : `characteristic_values` reports the properties named "characteristic".
+    name : what messages call it.
     beta : (a, b) of the Beta prior on the cluster's rate of ones. None centres the prior on the
         column's own rate.
     omega : the prior probability of the property, given the status: a number, "1/k" for one over
@@ -69,7 +68,7 @@ def default_statuses(gamma: Sequence[float] = (0.6, 0.35, 0.05)) -> tuple[Status
     """Noise, weak signal and strong signal, with these prior weights."""
     noise, weak, strong = gamma
     rare = Property("not characteristic", (1, STRENGTH))
-    common = Property(CHARACTERISTIC, (STRENGTH, 1), "1/k")
+    common = Property("characteristic", (STRENGTH, 1), "1/k")
     return (
         Status(NOISE, noise),
         Status("weak", weak, (Property(beta=(1, 1)),)),
