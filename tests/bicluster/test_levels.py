@@ -142,7 +142,11 @@ def test_an_unknown_level_is_named(clades_fit):
 
 
 def test_genotypes_of_unequal_size_are_one_of_the_levels():
-    table, truth = phylogenies.genotypes(120, 600, 6, seed=7)
-    fit = tm.BiClustering(draws=0).fit(table)
-    check_levels(fit)
-    assert max(adjusted_rand_score(truth, level) for _, level in fit.levels_.items()) > 0.9
+    best, flat = [], []
+    for seed in range(6, 10):
+        table, truth = phylogenies.genotypes(120, 600, 6, seed)
+        fit = tm.BiClustering(draws=0).fit(table)
+        check_levels(fit)
+        best.append(max(adjusted_rand_score(truth, level) for _, level in fit.levels_.items()))
+        flat.append(adjusted_rand_score(truth, fit.labels_))
+    assert np.mean(best) > 0.9 > np.mean(flat)

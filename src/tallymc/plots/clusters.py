@@ -49,11 +49,13 @@ def plot_levels(fit: BiClustering, ax: Axes | None = None) -> Axes:
     clusters = fit.cluster_table()
     levels = clusters.groupby("level")
     ax = ax or new_axes(11, 1.1 + 0.55 * len(levels))
-    n_rows = len(fit.labels_)
+    n_rows, colour = len(fit.labels_), colours(clusters.index)
     for y, (_, level) in enumerate(levels):
-        sizes, colour = level["rows"], colours(level.index)
+        sizes = level["rows"]
         left = sizes.cumsum() - sizes
-        bars = ax.barh(y, sizes, 0.92, left, color=list(colour.values()), edgecolor="white", lw=0.4)
+        bars = ax.barh(
+            y, sizes, 0.92, left, color=level.index.map(colour), edgecolor="white", lw=0.4
+        )
         for bar, (name, support) in zip(bars, level["support"].items(), strict=True):
             if support < WELL_SUPPORTED:
                 bar.set_hatch("///")

@@ -70,9 +70,7 @@ def plot_tree(
     _draw_branches(branches, tree, drawn)
     draw_cells(cells, fit, rows, level, max_sites)
 
-    colour: dict[str, str] = {}
-    for _, clusters in agreement.groupby("level"):
-        colour |= colours(clusters.index)
+    colour = colours(agreement.index)
     image = [to_rgba_array(column.iloc[rows].map(colour).tolist()) for _, column in names.items()]
     strips.imshow(np.stack(image, axis=1), aspect="auto", interpolation="nearest")
     strips.vlines(np.arange(len(image)) + 0.5, -0.5, len(rows) - 0.5, color="white", linewidth=1)
@@ -82,7 +80,9 @@ def plot_tree(
     strips.set_yticks([])
 
     labels = names[level].to_numpy(object)[rows]
-    ticks = spaced_runs(run_edges(labels))
+    edges = run_edges(labels)
+    cells.hlines(edges[1:-1] - 0.5, *cells.get_xlim(), color="black", linewidth=0.3)
+    ticks = spaced_runs(edges)
     shown = labels[ticks.astype(int)]
     cells.set_yticks(ticks, [f"{n}  {agreement.loc[n, 'agreement']:.2f}" for n in shown], size=8)
     cells.yaxis.tick_right()
