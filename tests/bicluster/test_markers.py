@@ -51,3 +51,18 @@ def test_answer_probabilities_recover_those_of_simulated_classes():
 def test_a_level_given_as_the_threshold_is_explained(clades_fit):
     with pytest.raises(tm.InputError, match="level="):
         clades_fit.characteristic_values("level_1")
+
+
+def test_markers_are_named_by_the_reference_and_translated_in_the_cluster_s_codon(tmp_path):
+    # Both bases of the third codon change, from Lys to Gly; each alone would give Glu or Arg.
+    reference, variant = "ATGGCCAAACTTGACTTTCCATAA", "ATGGCGGGACTCGATTTCCCGTAA"
+    tails = ["A" * i + "C" + "A" * (11 - i) for i in range(12)]
+    records = [f">s{i}\n{(reference, variant)[i > 6]}{tail}\n" for i, tail in enumerate(tails)]
+    (tmp_path / "a.fasta").write_text("".join(records))
+    (tmp_path / "a.gff3").write_text("s0\t.\tCDS\t1\t24\t.\t+\t0\tName=G\n")
+    table = tm.read_alignment(tmp_path / "a.fasta", reference="s0", annotation=tmp_path / "a.gff3")
+    tm.BiClustering(draws=0).fit(table[:-1]).update(table).save(tmp_path / "fit.nc")
+    named = tm.load(tmp_path / "fit.nc").characteristic_values().set_index(["cluster", "site"])
+    assert named.loc[(1, 7), ["marker", "protein_marker"]].tolist() == ["A7G", "G:K3G"]
+    assert named.loc[(1, 6), ["marker", "protein_marker"]].tolist() == ["C6G", "G:2A"]
+    assert named.loc[(0, 7), ["marker", "protein_marker"]].tolist() == ["7A", "G:3K"]

@@ -28,7 +28,7 @@ TREE_TABLE, TREE_FIGURE, CROSS_TABLE = "tree.csv", "tree.png", "cross_table.csv"
 # Answer probabilities are written for tables as short as a questionnaire.
 MOST_QUESTIONS = 200
 # How cells were read, which `tallymc predict` must repeat for new rows.
-REPEATED = {"alphabet", "missing", "gap_is_value", "match_case"}
+REPEATED = {"alphabet", "missing", "gap_is_value", "match_case", "alleles"}
 
 Fit = Annotated[Path, Argument(metavar="FIT", help="A saved fit.nc, or the folder that holds it.")]
 TreeFile = Annotated[
@@ -123,7 +123,7 @@ def bicluster(
     _write(estimator, out, known, overwrite=overwrite, interrupted=bool(interrupted))
 
 
-@options.reads({"id_column", "header", "ignore", "sheet", "encoding"})
+@options.reads({"id_column", "header", "transpose", "ignore", "sheet", "encoding"})
 def update(
     fit: Fit,
     file: Annotated[
@@ -205,7 +205,11 @@ class Known(NamedTuple):
 
         known = cls(
             read_tree(tree, encoding) if tree else None,
-            tm.read_categories(sheet, header=True, transpose=False, encoding=encoding) if sheet else None,
+            tm.read_categories(
+                sheet, header=True, transpose=False, alleles=False, encoding=encoding
+            )
+            if sheet
+            else None,
         )
         if known.tree is not None:
             match_rows(rows, known.tree.tips, "tree")

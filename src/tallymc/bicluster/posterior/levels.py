@@ -43,9 +43,7 @@ class Levels:
     @cached_property
     def original(self) -> IntArray:
         """(row,) position of the row that each is a copy of, or its own."""
-        return getattr(
-            self.posterior.likelihood, "original", np.arange(len(self.posterior.labels))
-        )  # TEMP
+        return np.arange(len(self.posterior.labels))
 
     @cached_property
     def stored(self) -> xr.Dataset:

@@ -9,6 +9,7 @@ from scipy.special import betainc, betaincinv
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.posterior.levels import Levels
+from tallymc.io.reference import Reference
 
 # A value is characteristic if its rate in the cluster is this far above its rate elsewhere.
 LEAST_EXCESS = 0.5
@@ -126,8 +127,6 @@ def _marker_names(
         letters = encoding.sites.dtype.kind == "i" and encoding.values.str.fullmatch(r"\D").all()
         names = [f"{site}{'' if letters else '='}{value}" for site, value in cells]
         return {"marker": pd.array(names, str), "protein_marker": pd.array([""] * len(cells), str)}
-
-    from tallymc.io.reference import Reference  # TEMP
 
     reference = Reference.from_json(attrs["reference"])
     position = {str(site): place for place, site in enumerate(encoding.sites)}
