@@ -8,6 +8,7 @@ Coarser partitions join clusters by average linkage. Finer ones join the pieces 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ MOST_CUTS = 300
 FINER_SHARE = 1 / 3
 # Standard errors by which each level's joins must be shorter than the next one's.
 LEAST_STEP = 2.0
+# Among pieces, the factor by which they must be shorter.
+LEAST_FINE_STEP = 1.3
 # Sites are resampled in random blocks, whose sums are computed once.
 MOST_BLOCKS, MOST_BLOCK_CELLS = 32, 50_000_000
 REPLICATES = 40
@@ -102,7 +105,11 @@ def choose_levels(variants: Variants, labels: IntArray) -> tuple[list[Cut], int]
         gain = weight @ np.maximum(agreement, agreement[:, chosen].max(axis=1, keepdims=True))
         for cut in np.argsort(-gain, kind="stable"):
             trial = [*chosen, int(cut)]
-            if cut not in chosen and coarser.step_apart([above[c] for c in trial if c < own]):
+            if (
+                cut not in chosen
+                and coarser.step_apart([above[c] for c in trial if c < own])
+                and finer.step_apart([below[c - own - 1] for c in trial if c > own])
+            ):
                 return trial
         return chosen
 
@@ -191,6 +198,11 @@ class Pieces:
 
     def candidates(self) -> IntArray:
         return _widest(self.gaps)[::-1]
+
+    def step_apart(self, steps: list[int]) -> bool:
+        """Whether the joins up to each of these cuts are clearly shorter than those after it."""
+        means = [band.mean() for band in np.split(self.heights[1:], sorted(steps)) if len(band)]
+        return all(upper >= LEAST_FINE_STEP * lower for lower, upper in pairwise(means))
 
     def cut(self, step: int) -> Cut:
         return self.at(float(self.heights[step : step + 2].mean()))
