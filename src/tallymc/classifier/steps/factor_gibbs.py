@@ -301,25 +301,6 @@ def _slide(
                 moved[row, j] += step[j] * direction[row, j]
 
 
-@part
-def _sweep(
-    rng: np.random.Generator, target: FactorTarget, state: FactorState, work: FactorWork
-) -> None:
-    low_counts = target.proposals.latent_share == 1
-    if rng.random() < target.proposals.latent_share:
-        if not low_counts:
-            _catch_up_residuals(target, work)
-        _update_latents(rng, target, state, work)
-        _summarise_residuals(target, work)
-    _update_regression(rng, target, state, work)
-    if low_counts:
-        _catch_up_residuals(target, work)
-        for k in range(len(target.totals)):
-            _shift_class(rng, target, state, work, k)
-        if target.moves_variance:
-            _stretch(rng, target, state, work)
-        for which in range(len(target.proposals.slide)):
-            _slide(rng, target, state, work, which)
 
 
 @kernel
@@ -333,16 +314,31 @@ def gibbs(
     variance: FloatArray,
 ) -> None:
     """Fill (draw, coefficient, gene) and (draw, gene) arrays with draws `sweeps` sweeps apart."""
-    _summarise_residuals(target, work)
-    for draw in range(len(variance)):
-        for _ in range(sweeps):
-            _sweep(rng, target, state, work)
-        for j in range(len(state.variance)):
-            variance[draw, j] = state.variance[j]
-        for row in range(len(state.coefficients)):
+    # numba optimises a function again with each level of callers, and once more for each place
+    # that calls it. So the sweep is written out here, and names each move once.
+    low_counts, last = target.proposals.latent_share == 1, len(variance) * sweeps - 1
+    moves_latents = True
+    for sweep in range(last + 1):
+        if moves_latents:
+            _update_latents(rng, target, state, work)
+            _summarise_residuals(target, work)
+        _update_regression(rng, target, state, work)
+        moves_latents = rng.random() < target.proposals.latent_share
+        if moves_latents or sweep == last:
+            _catch_up_residuals(target, work)
+        if low_counts:
+            for k in range(len(target.totals)):
+                _shift_class(rng, target, state, work, k)
+            if target.moves_variance:
+                _stretch(rng, target, state, work)
+            for which in range(len(target.proposals.slide)):
+                _slide(rng, target, state, work, which)
+        if (sweep + 1) % sweeps == 0:
             for j in range(len(state.variance)):
-                coefficients[draw, row, j] = state.coefficients[row, j]
-    _catch_up_residuals(target, work)
+                variance[sweep // sweeps, j] = state.variance[j]
+            for row in range(len(state.coefficients)):
+                for j in range(len(state.variance)):
+                    coefficients[sweep // sweeps, row, j] = state.coefficients[row, j]
 
 
 def advance(

@@ -116,6 +116,10 @@ class FactorTarget(NamedTuple):
         """The same counts and proposals, with the priors of `model`."""
         return self._replace(moves_variance=moves_variance, **_prior_arrays(model))
 
+    def without_slides(self) -> "FactorTarget":
+        """For a sweep in which some coefficients are pinned, so that no slide could be accepted."""
+        return self._replace(proposals=self.proposals._replace(slide=self.proposals.slide[:0]))
+
 
 def _prior_arrays(model: Regressions) -> dict[str, Any]:
     norm = np.sum(model.design[model.differences] ** 2, axis=1)[:, None, None]

@@ -133,19 +133,22 @@ class HierarchicalChain(CompiledChain):
         # not follow the variance get a sweep with it fixed, and then stand still in its own.
         still = [part.rv is not None and not graph.is_relative(part) for part in parts.values()]
         if graph.variance_rv is None or any(still):
-            self._advance(priors, moves_variance=False)
+            self._advance(self.block.target, priors, moves_variance=False)
         if graph.variance_rv is not None:
             for index in np.flatnonzero(still):
                 value = coefficients[graph.rows(model)[index], :, None]
                 priors[index] = Normals(np.ones_like(value), value, np.zeros_like(value))
-            self._advance(priors, moves_variance=True)
+            target = self.block.target.without_slides() if any(still) else self.block.target
+            self._advance(target, priors, moves_variance=True)
         self._record()
         return stats
 
-    def _advance(self, priors: list[Normals], *, moves_variance: bool) -> None:
+    def _advance(
+        self, target: FactorTarget, priors: list[Normals], *, moves_variance: bool
+    ) -> None:
         model = self.graph.with_priors(self.block.model, priors, self.state.variance, self.values)
         self.state.coefficients[:] -= model.prior_mean
-        target = self.block.target.under(model, moves_variance=moves_variance)
+        target = target.under(model, moves_variance=moves_variance)
         advance(self.rng, target, self.state, 1, 1)
         self.state.coefficients[:] += model.prior_mean
 
