@@ -1,5 +1,7 @@
 """Parts of the default model in PyMC syntax: the step must agree with NUTS alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -96,6 +98,8 @@ PRIORS = {
     "not proportional": ({"difference": uses_variance_otherwise}, {"variance"}),
 }
 TABLE = learn(small_table(genes=4, per_class=5, covariates=1, level=1.5), "all")
+# The default mixture's spike is so narrow that NUTS alone would take minutes.
+TABLE = TABLE[0], replace(TABLE[1], mixture_variances=np.maximum(TABLE[1].mixture_variances, 0.05))
 
 
 def model_with(parts):

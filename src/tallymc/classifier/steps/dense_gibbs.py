@@ -18,10 +18,18 @@ from tallymc.classifier.steps.dense_state import (
     update_effect,
 )
 from tallymc.classifier.steps.latent import update_log_rates
+from tallymc.classifier.steps.linalg import cholesky, inverse_product
 from tallymc.sampling.compiled import exp, kernel, log, part
 
 # Above this mean count the data pin the log rates, and moving them with mu or cov gains nothing.
 _LOW_COUNT = 6.0
+# Alternating between log rates and parameters gives draws an autocorrelation of about twice the
+# missing information. Overrelaxing the parameters by this multiple of it cancels that.
+_RELAXATION_PER_MISSING, _MOST_RELAXATION = 4.0, 0.9
+# The share of plain sweeps, which bring a chain in from far out and keep it from cycling.
+_PLAIN_SHARE = 0.04
+# Log rates that hide little are moved in only a share of the sweeps.
+_LATENT_SHARE_PER_MISSING, _LEAST_LATENT_SHARE = 15.0, 0.1
 
 
 @part
@@ -50,7 +58,12 @@ def _update_latent(
 
 @part
 def _update_mu(
-    rng: np.random.Generator, target: DenseTarget, state: DenseState, work: DenseWork, label: int
+    rng: np.random.Generator,
+    target: DenseTarget,
+    state: DenseState,
+    work: DenseWork,
+    label: int,
+    relaxation: float,
 ) -> None:
     """The conjugate draw of a class's mean."""
     mu, size = state.mu[label], target.sizes[label]
@@ -69,7 +82,7 @@ def _update_mu(
             factor[gene, other] = size * precision[gene, other]
         factor[gene, gene] += prior_precision
         change[gene] = slope
-    draw_normal(rng, factor, change)
+    draw_normal(rng, factor, change, relaxation)
     for gene in range(len(mu)):
         mu[gene] += change[gene]
         refresh_residual(target, state, work, label, gene)
@@ -146,6 +159,43 @@ def _stretch_gene(
             precision[other, gene] /= factor
 
 
+@part
+def _relax_precision(
+    rng: np.random.Generator, dof: float, work: DenseWork, covariance: int, relaxation: float
+) -> None:
+    """Overrelax a precision in its Wishart conditional, whose scale is in work.matrices[0].
+
+    Bartlett's variables are independent, so each is overrelaxed alone. The chi ones are nearly
+    normal, and a Metropolis test makes up the difference.
+    """
+    scale, bartlett, precision = work.matrices[0], work.matrices[1], work.precision[covariance]
+    size, fresh = len(scale), np.sqrt(1 - relaxation**2)
+    cholesky(scale)
+    # The lower triangular B with B'B = precision, from the last row up; then B @ scale's factor.
+    for row in range(size - 1, -1, -1):
+        root = np.sqrt(precision[row, row])
+        for column in range(row + 1):
+            precision[row, column] /= root
+            bartlett[row, column] = 0.0
+        for inner in range(row + 1):
+            entry = precision[row, inner]
+            for column in range(inner + 1):
+                bartlett[row, column] += entry * scale[inner, column]
+            for column in range(inner + 1 if inner < row else 0):
+                precision[inner, column] -= entry * precision[row, column]
+    for row in range(size):
+        for column in range(row):
+            bartlett[row, column] *= relaxation
+            bartlett[row, column] += fresh * rng.standard_normal()
+        power, old = dof - size + row, bartlett[row, row]
+        centre = np.sqrt(max(power, 0.0) + 0.5)
+        new = centre + relaxation * (old - centre) + fresh * rng.standard_normal() / np.sqrt(2.0)
+        rest = 0.5 * (old**2 - new**2) + (new - centre) ** 2 - (old - centre) ** 2
+        if new > 0 and rng.random() < exp(power * log(new / old) + rest):
+            bartlett[row, row] = new
+    inverse_product(scale, bartlett, precision)
+
+
 @kernel
 def gibbs(
     rng: np.random.Generator,
@@ -155,16 +205,20 @@ def gibbs(
     moves: Moves,
     sweeps: int,
     stored: DenseState,
-) -> int:
-    """Fill `stored` with draws that are `sweeps` sweeps apart; returns how many log rates moved."""
+) -> float:
+    """Fill `stored` with draws that are `sweeps` sweeps apart; returns the log rates' acceptance."""
     n_classes, n_genes = state.mu.shape
     may_stretch = moves.log_rate and moves.cov and len(state.cov) == n_classes
-    moved = np.int64(0)
+    moved, proposed = np.int64(0), np.int64(0)
     for sweep in range(1, len(stored.mu) * sweeps + 1):
+        chance = rng.random()
+        most_relaxation = _MOST_RELAXATION * (rng.random() > _PLAIN_SHARE)
         for label in range(n_classes):
-            any_low = False
-            for gene in range(n_genes if moves.log_rate else 0):
+            any_low, missing = False, target.missing_information[label]
+            share = max(_LATENT_SHARE_PER_MISSING * missing, _LEAST_LATENT_SHARE)
+            for gene in range(n_genes if moves.log_rate and (sweep == 1 or chance < share) else 0):
                 moved += _update_latent(rng, target, state, work, label, gene)
+                proposed += target.sizes[label]
                 if work.totals[label, gene] < _LOW_COUNT * target.sizes[label]:
                     any_low = True
                     if may_stretch:
@@ -173,13 +227,19 @@ def gibbs(
                 draw_mean_precision(rng, target, state, work, label)
                 if any_low:
                     _shift_genes(rng, target, state, work, label)
-                _update_mu(rng, target, state, work, label)
+                relaxation = -min(_RELAXATION_PER_MISSING * missing, most_relaxation)
+                _update_mu(rng, target, state, work, label, relaxation)
         for covariate in range(len(state.effect) if moves.effect else 0):
             update_effect(rng, target, state, work, covariate, moves.mu)
         for covariance in range(len(state.cov) if moves.cov else 0):
             scale = work.matrices[0]
             dof = cov_posterior(target, work, covariance, scale)
-            draw_precision(rng, dof, scale, work.matrices[1], work.precision[covariance])
+            missing = target.missing_information[covariance]
+            relaxation = -min(_RELAXATION_PER_MISSING * missing, most_relaxation)
+            if relaxation < -0.1:
+                _relax_precision(rng, dof, work, covariance, relaxation)
+            else:
+                draw_precision(rng, dof, scale, work.matrices[1], work.precision[covariance])
         if sweep % sweeps == 0:
             store(state, work, stored, sweep // sweeps - 1)
-    return int(moved)
+    return float(moved / max(proposed, 1))

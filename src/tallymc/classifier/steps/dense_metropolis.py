@@ -133,10 +133,12 @@ def metropolis(
     moves: Moves,
     sweeps: int,
     stored: DenseState,
-) -> int:
-    """Fill `stored` with draws that are `sweeps` sweeps apart; returns how many log rates moved."""
+) -> float:
+    """Fill `stored` with draws that are `sweeps` sweeps apart; returns the log rates' acceptance."""
     n_classes, n_genes = state.mu.shape
-    moved = np.int64(0)
+    moved, n_samples = 0.0, 0
+    for size in target.sizes:
+        n_samples += size
     for sweep in range(1, len(stored.mu) * sweeps + 1):
         for label in range(n_classes):
             if moves.mu:
@@ -152,4 +154,4 @@ def metropolis(
             _walk_cov(rng, target, work, covariance)
         if sweep % sweeps == 0:
             store(state, work, stored, sweep // sweeps - 1)
-    return int(moved)
+    return moved / (len(stored.mu) * sweeps * n_genes * n_samples)

@@ -40,6 +40,8 @@ class DenseTarget(NamedTuple):
     mean_dof: FloatArray  # (class, gene) of a Student-t prior on mu; infinite for a normal one
     effect_mean: FloatArray  # (covariate, gene)
     effect_variance: FloatArray  # (covariate, gene)
+    # (class,) the share of the information on a mean that the Poisson noise hides. It tunes moves.
+    missing_information: FloatArray
 
 
 class DenseState(NamedTuple):
@@ -152,11 +154,20 @@ class Layout:
         def full(array: ArrayLike, shape: tuple[int, ...]) -> FloatArray:
             return np.full(shape, array, dtype=float)
 
+        offset = self.pad(full(offset, counts.shape))
+        filled, sizes = (
+            self.pad(np.ones((len(counts), 1))),
+            np.maximum(self.sizes, 1)[:, None, None],
+        )
+        logs = (np.log(padded + 0.5) - offset) * filled
+        deviation = (logs - logs.sum(axis=2, keepdims=True) / sizes) * filled
+        variance = np.sum(deviation**2, axis=2, keepdims=True) / sizes
+        hidden = filled / (1 + variance * padded) / sizes
         return DenseTarget(
             self.sizes,
             padded,
             np.log(padded + 0.5),
-            self.pad(full(offset, counts.shape)),
+            offset,
             self.pad(covariates),
             full(eta, by_class),
             full(nu_squared, by_class),
@@ -165,6 +176,7 @@ class Layout:
             full(mean_dof, by_class),
             full(effect_mean, by_covariate),
             full(effect_variance, by_covariate),
+            hidden.sum(axis=2).mean(axis=1),
         )
 
 
@@ -185,7 +197,7 @@ def dispersed_start(target: DenseTarget, rng: np.random.Generator) -> DenseState
 
 
 type Sampler = Callable[
-    [np.random.Generator, DenseTarget, DenseState, DenseWork, Moves, int, DenseState], int
+    [np.random.Generator, DenseTarget, DenseState, DenseWork, Moves, int, DenseState], float
 ]
 
 
@@ -203,8 +215,7 @@ def advance(
     Returns the draws, and the share of the proposed log rates that were accepted.
     """
     stored = DenseState(*(np.empty((draws, *array.shape)) for array in state))
-    moved = sampler(rng, target, state, DenseWork.at(target, state), moves, sweeps, stored)
-    return stored, moved / (draws * sweeps * target.sizes.sum() * state.mu.shape[1])
+    return stored, sampler(rng, target, state, DenseWork.at(target, state), moves, sweeps, stored)
 
 
 @part
@@ -258,12 +269,19 @@ def draw_mean_precision(
 
 
 @part
-def draw_normal(rng: np.random.Generator, precision: FloatArray, slope: FloatArray) -> None:
-    """slope <- a draw from Normal(precision^-1 slope, precision^-1). Factors `precision`."""
+def draw_normal(
+    rng: np.random.Generator, precision: FloatArray, slope: FloatArray, relaxation: float
+) -> None:
+    """slope <- the step from zero to a draw from Normal(precision^-1 slope, precision^-1).
+
+    The draw has the correlation `relaxation` with zero's place in that normal, as in Adler's
+    overrelaxation. Factors `precision`.
+    """
     cholesky(precision)
     solve_lower(precision, slope)
+    fresh = np.sqrt(1 - relaxation**2)
     for gene in range(len(slope)):
-        slope[gene] += rng.standard_normal()
+        slope[gene] = (1 - relaxation) * slope[gene] + fresh * rng.standard_normal()
     solve_transposed(precision, slope)
 
 
@@ -304,7 +322,7 @@ def update_effect(
             pull = centre * work.mean_precision[label, gene]
             change[gene] += pull * (state.mu[label, gene] - target.eta[label, gene])
             factor[gene, gene] += pull * centre
-    draw_normal(rng, factor, change)
+    draw_normal(rng, factor, change, 0.0)
     for gene in range(genes):
         effect[gene] += change[gene]
     for label in range(len(target.sizes)):

@@ -301,8 +301,6 @@ def _slide(
                 moved[row, j] += step[j] * direction[row, j]
 
 
-
-
 @kernel
 def gibbs(
     rng: np.random.Generator,

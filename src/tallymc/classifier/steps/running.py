@@ -34,8 +34,8 @@ def sample_until_agreed(
     def settled(made: Draws) -> bool:
         verdict = diagnose(watched(made), limits=limits, most=_WATCHED)
         verdicts.append(verdict)
-        # Nearly independent draws that are merely too few gain nothing from more sweeps.
-        too_few = verdict.draws < limits.ess or limits.ess > verdict.ess > verdict.draws / 3
+        # No number of sweeps makes draws more than independent.
+        too_few = verdict.draws < 1.25 * limits.ess
         return verdict.converged or too_few or not np.isfinite(verdict.rhat)
 
     chains.max_sweeps = chains.sweeps + _BUDGET * draws * thin
