@@ -206,7 +206,7 @@ def gibbs(
     sweeps: int,
     stored: DenseState,
 ) -> float:
-    """Fill `stored` with draws that are `sweeps` sweeps apart; returns the log rates' acceptance."""
+    """Fill `stored` with draws `sweeps` sweeps apart; returns the log rates' acceptance."""
     n_classes, n_genes = state.mu.shape
     may_stretch = moves.log_rate and moves.cov and len(state.cov) == n_classes
     moved, proposed = np.int64(0), np.int64(0)
@@ -242,4 +242,4 @@ def gibbs(
                 draw_precision(rng, dof, scale, work.matrices[1], work.precision[covariance])
         if sweep % sweeps == 0:
             store(state, work, stored, sweep // sweeps - 1)
-    return float(moved / max(proposed, 1))
+    return float(moved) / max(float(proposed), 1.0)

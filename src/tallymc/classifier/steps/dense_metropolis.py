@@ -134,7 +134,7 @@ def metropolis(
     sweeps: int,
     stored: DenseState,
 ) -> float:
-    """Fill `stored` with draws that are `sweeps` sweeps apart; returns the log rates' acceptance."""
+    """Fill `stored` with draws `sweeps` sweeps apart; returns the log rates' acceptance."""
     n_classes, n_genes = state.mu.shape
     moved, n_samples = 0.0, 0
     for size in target.sizes:
