@@ -68,7 +68,7 @@ def split(labels, subjects, sizes, rng):
 
 
 def class_sizes(study, name, seed):
-    """Each class keeps a third of itself back. None if that leaves far fewer than the study asks."""
+    """Each class keeps a third of itself back. None if that leaves far too few to train on."""
     available = 2 * np.bincount(load(name)[1]) // 3
     # Where sizes are unequal, the classes take turns to be the larger.
     wanted = np.resize(np.roll(STUDIES[study], seed), len(available))

@@ -51,17 +51,18 @@ def default_variance(data: FactorData) -> TensorVariable:
 def default_difference(data: FactorData) -> TensorVariable:
     """Class differences from a mixture of normals, whose weights were fitted to all genes."""
     learnt = data.learnt
+    variances = learnt.difference_scale[:, None] * learnt.mixture_variances
     return pm.NormalMixture(
         "difference",
         w=learnt.mixture_weights[:, None],
         mu=learnt.common_difference[:, None, None],
-        sigma=data.sigma[:, None] * pt.sqrt(learnt.mixture_variances),
+        sigma=data.sigma[:, None] * pt.sqrt(variances),
         dims=("contrast", "gene"),
     )
 
 
 def default_loadings(data: FactorData) -> TensorVariable:
-    """Normal loadings, as wide as each factor's excess over the noise."""
+    """Normal loadings, at most as wide as each factor's excess over the noise."""
     sd = pt.sqrt(data.learnt.loading_variances)[:, None] * data.sigma
     return pm.Normal("loadings", 0, sd, dims=("factor", "gene"))
 

@@ -23,6 +23,9 @@ _EFFECT_VARIANCE = 25.0
 _MOST_FACTORS = 10
 _FACTOR_SHARE = 0.6
 _ROUNDS_WITHOUT_FACTORS = 3
+# The prior that genes are uncorrelated counts as this many samples. See `_trusted_share`.
+_INDEPENDENCE_DOF = 15.0
+_OVERDISPERSION_PENALTY = 10.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Hyperparameters:
     centre : the prior mean of every baseline.
     common_difference : the part of the class differences that all genes share.
     mixture_weights, mixture_variances : the differences' mixture of normals.
+    difference_scale : each gene's own multiple of `mixture_variances`.
     effect_variance : of the covariates' effects.
     scores : the training samples' factor scores; orthonormal, and orthogonal to the classes.
     loading_variances : of the loadings on each factor.
@@ -48,6 +52,7 @@ class Hyperparameters:
     common_difference: Any = field(metadata={"dims": ["contrast"]})
     mixture_weights: Any = field(metadata={"dims": ["contrast", "mixture_component"]})
     mixture_variances: Any = field(metadata={"dims": ["mixture_component"]})
+    difference_scale: Any = field(metadata={"dims": ["gene"]})
     effect_variance: Any = field(metadata={"dims": []})
     scores: Any = field(metadata={"dims": ["obs", "factor"]})
     loading_variances: Any = field(metadata={"dims": ["factor"]})
@@ -84,7 +89,7 @@ class Hyperparameters:
             prior_mean=np.outer(prior_mean, by_gene),
             baseline_variance=BASELINE_SD**2 * by_gene,
             mixture_weights=self.mixture_weights[..., None] * by_gene,
-            mixture_variances=self.mixture_variances[None, :, None] * by_gene,
+            mixture_variances=self.mixture_variances[None, :, None] * self.difference_scale,
             relative_variance=np.outer(relative, by_gene),
             variance_dof=self.variance_dof * by_gene,
             variance_scale=self.variance_scale,
@@ -129,6 +134,7 @@ def _without_factors(data: TrainingData, screen: Screen) -> Hyperparameters:
         common_difference=np.linalg.lstsq(screen.contrasts, means)[0],
         mixture_weights=screen.mixture_weights,
         mixture_variances=MIXTURE_VARIANCES,
+        difference_scale=screen.difference_scale,
         effect_variance=_EFFECT_VARIANCE,
         scores=np.empty((len(data), 0)),
         loading_variances=np.empty(0),
@@ -143,18 +149,49 @@ def _without_factors(data: TrainingData, screen: Screen) -> Hyperparameters:
 def _principal_components(
     data: TrainingData, residual: FloatArray
 ) -> tuple[FloatArray, FloatArray, float]:
-    """Probabilistic PCA of (gene, obs) residuals.
+    """Probabilistic PCA of (gene, obs) residuals, with the loadings shrunk where that is safer.
 
     Returns the scores, the variances of their loadings, and the ratio of a gene's whole variance
     within classes to its residual variance.
     """
     known = np.hstack([np.eye(len(data.labels))[data.label_index], data.covariates])
     solution, _, known_rank, _ = np.linalg.lstsq(known, residual.T)
-    scores, singular, _ = np.linalg.svd(residual.T - known @ solution, full_matrices=False)
+    within = residual.T - known @ solution
+    scores, singular, _ = np.linalg.svd(within, full_matrices=False)
     spectrum = singular[: len(data) - known_rank] ** 2
     spectrum = spectrum[spectrum > 1e-8 * max(singular[0] ** 2, 1)]
     rank = min(int(_FACTOR_SHARE * len(spectrum)), _MOST_FACTORS)
     if rank == 0:
         return scores[:, :0], spectrum[:0], 1.0
     spectrum /= spectrum[rank:].mean()
-    return scores[:, :rank], np.maximum(spectrum[:rank] - 1, 1e-3), float(spectrum.mean())
+    trusted = _trusted_share(spectrum[rank:], len(data) - known_rank, np.sum(within**2, axis=0))
+    # Noise alone gives eigenvalues up to the Marchenko-Pastur edge.
+    edge = (1 + np.sqrt(len(spectrum) / max(len(data) - known_rank, len(residual)))) ** 2
+    # A loading's posterior mean is this share of its least-squares estimate.
+    kept = np.clip(1 - edge / spectrum[:rank], 1e-3, np.sqrt(trusted))
+    inflation = spectrum.sum() / (spectrum.sum() - kept @ spectrum[:rank])
+    return scores[:, :rank], kept / (1 - kept), float(inflation)
+
+
+def _trusted_share(rest: FloatArray, dof: int, squares: FloatArray) -> float:
+    """The most of the factors' covariance that the model may take as real.
+
+    If genes were independent given the factors, hundreds of them would fix a new sample's scores,
+    and the rule would ignore every direction in which the training samples vary. Real genes share
+    far more factors than a small study can see, and the class difference often lies along those
+    that it does see. So the covariance is shrunk to its diagonal, as in ridge discriminant
+    analysis, unless the remaining eigenvalues are as even as independent genes would make them.
+
+    Parameters
+    ----------
+    rest : the eigenvalues after the factors', with a mean of 1.
+    dof : the residuals' degrees of freedom.
+    squares : (gene,) their sums of squares.
+    """
+    ridge = dof**2 / (_INDEPENDENCE_DOF * len(squares))
+    if len(rest) < 2:
+        return ridge
+    # By the Marchenko-Pastur law, independent genes give a variance of len(rest) / genes.
+    genes = squares.sum() ** 2 / np.sum(squares**2)
+    overdispersion = max(float(rest.var(ddof=1)) * genes / len(rest) - 1, 0)
+    return max(ridge, 1 / (1 + _OVERDISPERSION_PENALTY * overdispersion))

@@ -21,6 +21,7 @@ VARIANCE_DOF = 5.0
 # What genes="auto" chooses for a full covariance, which few samples cannot support on many more.
 AUTO_DENSE_GENES = 10
 _LEAST_VARIANCE = 0.01
+_LARGEST_DIFFERENCE_SCALE = 10.0
 _GENES_PER_BIN = 50
 _MOST_SHIFT_GENES = 2000
 # Above this mean count, biological variance can be told from Poisson noise.
@@ -35,13 +36,17 @@ class Screen:
     ----------
     contrasts : (label, contrast) what a unit difference between two groups of classes adds to each.
     mixture_weights : (contrast, component) the share of genes with each of `MIXTURE_VARIANCES`.
+    difference_scale : (gene,) multiplies those variances: the gene's variance over all samples,
+        relative to that of genes of its level. Genes that vary more also differ more.
     typical_variance : (gene,) biological variance of log concentration among genes of this level.
-    separation : (contrast, gene) the squared difference, standardised and shrunk.
+    separation : (contrast, gene) what genes are ranked by: the squared shrunk difference over the
+        variance of genes of this level, times the log of the level.
     sample_shift : (obs,) what a sample's log concentrations all share: mostly error in depth.
     """
 
     contrasts: FloatArray
     mixture_weights: FloatArray
+    difference_scale: FloatArray
     typical_variance: FloatArray
     separation: FloatArray
     sample_shift: FloatArray
@@ -58,6 +63,7 @@ class Screen:
     def with_genes(self, index: IntArray) -> Self:
         return replace(
             self,
+            difference_scale=self.difference_scale[index],
             typical_variance=self.typical_variance[index],
             separation=self.separation[:, index],
         )
@@ -89,14 +95,22 @@ def screen_genes(data: TrainingData) -> Screen:
     t_squared = (weighted @ standardised) ** 2 / information[:, None]
     # Wallace's transform to normal scores, lest the t's tails pass for real differences.
     z_squared = (VARIANCE_DOF + dof - 0.5) * np.log1p(t_squared / (VARIANCE_DOF + dof))
+    # Where a gene does not differ, its variance over all samples is independent of its t.
+    pooled_dof = VARIANCE_DOF + dof
+    overall = variance * (pooled_dof + t_squared.sum(axis=0)) / (pooled_dof + len(t_squared))
+    scale = np.minimum(overall / trend, _LARGEST_DIFFERENCE_SCALE)
     weights, kept = zip(
-        *map(_fit_mixture, z_squared, np.outer(information, biological_share)), strict=True
+        *map(_fit_mixture, z_squared, np.outer(information, biological_share * scale)), strict=True
     )
+    # Of two genes with the same t, the one with the larger fold change and more reads is the more
+    # likely to differ in new samples too.
+    separation = t_squared * np.square(kept) * variance / trend * np.log1p(level)
     return Screen(
         contrasts=contrasts,
         mixture_weights=np.array(weights),
+        difference_scale=scale,
         typical_variance=_biological_variance(level, trend, poisson_variance),
-        separation=z_squared * np.array(kept) ** 2,
+        separation=separation,
         sample_shift=sample_shift,
     )
 
@@ -172,8 +186,9 @@ def _fit_mixture(z_squared: FloatArray, information: FloatArray) -> tuple[FloatA
 
     A z score has variance 1 + information * effect variance. EM runs on bins of similar genes.
     """
-    row, column = np.rint(8 * np.log1p(z_squared)), np.rint(10 * information / information.max())
-    cell = (11 * row + column).astype(int)
+    row = np.rint(8 * np.log1p(z_squared))
+    column = np.rint(2 * np.log2(information.max() / information)).clip(max=20)
+    cell = (21 * row + column).astype(int)
     counts = np.bincount(cell)
     used = counts > 0
     counts = counts[used]
