@@ -158,15 +158,16 @@ def _principal_components(
     solution, _, known_rank, _ = np.linalg.lstsq(known, residual.T)
     within = residual.T - known @ solution
     scores, singular, _ = np.linalg.svd(within, full_matrices=False)
-    spectrum = singular[: len(data) - known_rank] ** 2
+    dof = len(data) - int(known_rank)
+    spectrum = singular[:dof] ** 2
     spectrum = spectrum[spectrum > 1e-8 * max(singular[0] ** 2, 1)]
     rank = min(int(_FACTOR_SHARE * len(spectrum)), _MOST_FACTORS)
     if rank == 0:
         return scores[:, :0], spectrum[:0], 1.0
     spectrum /= spectrum[rank:].mean()
-    trusted = _trusted_share(spectrum[rank:], len(data) - known_rank, np.sum(within**2, axis=0))
+    trusted = _trusted_share(spectrum[rank:], dof, np.sum(within**2, axis=0))
     # Noise alone gives eigenvalues up to the Marchenko-Pastur edge.
-    edge = (1 + np.sqrt(len(spectrum) / max(len(data) - known_rank, len(residual)))) ** 2
+    edge = (1 + np.sqrt(len(spectrum) / max(dof, len(residual)))) ** 2
     # A loading's posterior mean is this share of its least-squares estimate.
     kept = np.clip(1 - edge / spectrum[:rank], 1e-3, np.sqrt(trusted))
     inflation = spectrum.sum() / (spectrum.sum() - kept @ spectrum[:rank])
@@ -192,6 +193,6 @@ def _trusted_share(rest: FloatArray, dof: int, squares: FloatArray) -> float:
     if len(rest) < 2:
         return ridge
     # By the Marchenko-Pastur law, independent genes give a variance of len(rest) / genes.
-    genes = squares.sum() ** 2 / np.sum(squares**2)
+    genes = float(squares.sum() ** 2 / np.sum(squares**2))
     overdispersion = max(float(rest.var(ddof=1)) * genes / len(rest) - 1, 0)
     return max(ridge, 1 / (1 + _OVERDISPERSION_PENALTY * overdispersion))

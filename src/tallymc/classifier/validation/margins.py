@@ -107,10 +107,14 @@ def _student_t_posterior(held: HeldOut) -> tuple[FloatArray, FloatArray]:
     return errors, special.softmax(log_posterior)
 
 
-def _class_error_posterior(
+def class_error_posterior(
     held: HeldOut, bonus: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """A mixture of betas: (cell,) probabilities, and the two (cell, label) parameters."""
+    """A mixture of betas: (cell,) probabilities, and the two (cell, label) parameters.
+
+    The rule adds `bonus`, by label or by sample and label, to the log densities. The cells and
+    their probabilities do not depend on it.
+    """
     errors, posterior = _student_t_posterior(held)
     margins, sizes = held.margins(bonus), held.by_class()
     mistakes = held.by_class((margins < 0) + held.chance * (margins == 0))
@@ -125,7 +129,7 @@ def class_error_draws(
     held: HeldOut, bonus: FloatArray, size: int, rng: np.random.Generator
 ) -> FloatArray:
     """(draw, label) error rates of the rule that adds the (label,) `bonus` to the log densities."""
-    posterior, wrong, right = _class_error_posterior(held, bonus)
+    posterior, wrong, right = class_error_posterior(held, bonus)
     cells = rng.choice(len(posterior), size, p=posterior)
     return rng.beta(wrong[cells], right[cells])
 
@@ -139,7 +143,7 @@ def calibration(held: HeldOut) -> tuple[FloatArray, float]:
     No factor makes the model surer than it was.
     """
     n_classes = held.n_classes
-    posterior, wrong, right = _class_error_posterior(held, np.zeros(n_classes))
+    posterior, wrong, right = class_error_posterior(held, np.zeros(n_classes))
     error = posterior @ np.mean(wrong / (wrong + right), axis=1)
     sharpness = 1.8 * np.maximum(np.log((1 - error) / error * (n_classes - 1)), 0.05)
     shares = min(2 * error, _ATYPICAL) * np.exp(_SHARE_STEPS)
