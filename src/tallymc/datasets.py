@@ -37,13 +37,36 @@ ZIKA = Download(
 def load_cervical() -> tuple[pd.DataFrame, pd.Series]:
     """MicroRNA counts of 29 cervical tumours and their 29 matched normal tissues.
 
-    The data are from Witten, Tibshirani, Gu, Fire and Lui (2010), as the R package NBLDA
-    distributes them. Samples N7 and T7 are a pair, and so on.
+    The table is as the R package NBLDA distributes it. Samples N7 and T7 are a pair, and so on.
 
     Returns
     -------
-    counts : (58 samples, 714 microRNAs) read counts.
-    labels : "normal" or "tumour", by sample.
+    counts : DataFrame of shape (58, 714)
+        Read counts, by sample and microRNA.
+    labels : Series
+        Each sample's class, "normal" or "tumour".
+
+    Raises
+    ------
+    OSError
+        If the file is not in the cache and cannot be downloaded.
+
+    See Also
+    --------
+    tallymc.studies.simulate_transcriptome : Counts that need no download.
+
+    References
+    ----------
+    Witten, Tibshirani, Gu, Fire and Lui (2010). Ultra-high throughput sequencing-based small RNA
+    discovery and discrete statistical biomarker analysis in a collection of cervical tumours and
+    matched controls. BMC Biology 8, 58. doi:10.1186/1741-7007-8-58
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.datasets.load_cervical()
+    >>> counts.shape, labels["T7"]
+    ((58, 714), 'tumour')
     """
     counts = read_counts(_fetch(CERVICAL))
     tissue = counts.index.str[0].map({"N": "normal", "T": "tumour"})
@@ -57,7 +80,28 @@ def load_zika() -> pd.DataFrame:
 
     Returns
     -------
-    (75 records, 3,425 sites) amino acids. A record's name is "accession|country|date".
+    DataFrame of shape (75, 3425)
+        Amino acids, by record and site. A record's name is "accession|country|date".
+
+    Raises
+    ------
+    OSError
+        If the file is not in the cache and cannot be downloaded.
+
+    See Also
+    --------
+    tallymc.planted_clusters : An alignment that needs no download.
+
+    References
+    ----------
+    Pessia and Corander (2018). Kpax3: Bayesian bi-clustering of large sequence datasets.
+    Bioinformatics 34, 2132-2133. doi:10.1093/bioinformatics/bty056
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> tm.datasets.load_zika().shape
+    (75, 3425)
     """
     return read_alignment(_fetch(ZIKA))
 

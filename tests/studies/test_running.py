@@ -1,7 +1,8 @@
+import os
 import subprocess
 import sys
 import time
-from functools import partial
+from functools import cached_property, partial
 
 import joblib
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import make_scorer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -16,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 import tallymc as tm
 from tallymc import studies
 from tallymc.studies import running
-from tallymc.studies.fingerprint import fingerprint
+from tallymc.studies.checkpoint import fingerprint
 
 COUNTS, LABELS = studies.simulate_transcriptome(20, 100, 30, 1.0)
 CLASSIFIERS = {
@@ -141,10 +143,51 @@ def edited(source, **values):
         lambda n: edited(f"class it:\n def __call__(self): return {n}")(),
         lambda n: FrozenEstimator(MultinomialNB().fit(n * COUNTS, LABELS)),
         lambda n: partial(studies.ic_problem, mean_gap=n),
+        lambda n: make_scorer(edited(f"def it(truth, calls): return {n}")),
+        lambda n: edited(f"class it:\n @property\n def size(self): return {n}")(),
+        lambda n: edited(f"class it:\n @staticmethod\n def size(): return {n}")(),
+        lambda n: edited(f"class it:\n size = lazy(lambda self: {n})", lazy=cached_property),
+        lambda n: edited(f"class it:\n sizes = [{n}]")(),
+        lambda n: edited(f"import functools\n@functools.cache\ndef it(): return {n}"),
+        lambda n: edited(f"from dataclasses import *\n@dataclass\nclass it:\n a: int = {n}")(),
     ],
 )
 def test_a_fingerprint_follows_edits_to_a_users_code(make):
     assert fingerprint(make(1)) == fingerprint(make(1)) != fingerprint(make(2))
+
+
+SCRIPT = """
+import numpy as np, helper
+from sklearn.base import BaseEstimator
+from tallymc.studies.checkpoint import fingerprint
+
+class Mine(BaseEstimator):
+    def fit(self, X, y):
+        return np.log(X) + helper.offset() if y in {"a", "b", "c", "d"} else X
+
+print(fingerprint(Mine()))
+"""
+
+
+def test_a_fingerprint_survives_a_new_process_but_not_an_edit_to_an_imported_module(tmp_path):
+    def digest(blank_lines, offset):
+        (tmp_path / "study.py").write_text("\n" * blank_lines + SCRIPT)
+        (tmp_path / "helper.py").write_text("from inner import offset")
+        (tmp_path / "inner.py").write_text(f"def offset(): return {offset}")
+        environment = os.environ | {"PYTHONHASHSEED": str(blank_lines)}
+        line = [sys.executable, "-B", tmp_path / "study.py"]
+        return subprocess.check_output(line, env=environment)
+
+    assert digest(1, offset=0) == digest(2, offset=0) != digest(1, offset=1)
+
+
+def test_a_checkpoint_of_an_earlier_release_is_kept_and_added_to(tmp_path, fits):
+    path = tmp_path / "run.jsonl"
+    earlier = f'{{"format": "tallymc study", "version": 1}}\n["{"0" * 40}", 0, [1.0, 1.0]]\n'
+    path.write_text(earlier)
+    run(checkpoint=path, classifiers={"LDA": studies.LDA()})
+    assert len(fits) == 8
+    assert path.read_text().startswith(earlier)
 
 
 def test_another_file_is_left_alone(tmp_path):

@@ -14,9 +14,8 @@ from tallymc.classifier.preprocessing.data import TrainingData
 from tallymc.classifier.preprocessing.depth import RankedCounts
 from tallymc.classifier.preprocessing.tables import Schema, as_frame, by_sample, samples_in_rows
 from tallymc.errors import InputError, name_some
-from tallymc.studies.problems import Seed
-from tallymc.studies.results import Study
-from tallymc.studies.running import check_classifiers, conditions_of, run_study
+from tallymc.studies.running import Study, check_classifiers, conditions_of, run_study
+from tallymc.studies.simulators import Seed
 from tallymc.studies.splits import GeneSplit, Split, TableSplit, draw_genes, takes_upper_quartiles
 
 _ATTEMPTS = 1000
@@ -148,27 +147,58 @@ def holdout_study(
 
     Parameters
     ----------
-    counts : (sample, gene) raw counts.
-    labels : each sample's class. A Series is matched to the samples by name, as is `groups`.
-    classifiers : any scikit-learn classifiers, by name. Each fit is of a fresh clone.
-    n_train : the number of training samples over all classes, or several such numbers.
-    repeats : the number of splits for each of them.
-    class_prior : a dictionary by class name, or "equal"
+    counts : DataFrame or array-like of shape (n_samples, n_genes)
+        Raw counts.
+    labels : Series or array-like of shape (n_samples,)
+        Each sample's class. A Series is matched to the samples by name.
+    classifiers : dict of str to estimator
+        Any scikit-learn classifiers. Each fit is of a fresh clone.
+    n_train : int or sequence of int, default=20
+        The number of training samples over all classes, or several such numbers.
+    repeats : int, default=100
+        The number of splits for each of them.
+    class_prior : dict or "equal", optional
         The classes' shares of the population, if they were sampled separately. Training sets are
         drawn in these shares, each class's error is weighted by its share, and an optimal
         Bayesian classifier is told them. By default the shares are those of the table.
-    groups : each sample's patient or pair. No group has samples on both sides of a split.
-    random_genes : optional
+    groups : Series or array-like of shape (n_samples,), optional
+        Each sample's patient or pair, matched as `labels` is. No group has samples on both sides
+        of a split.
+    random_genes : int, optional
         How many genes each repeat draws for all classifiers, as in the paper. tallymc's
         classifiers then take their genes and their depths from the study; others get those genes'
         raw counts. By default each classifier gets the whole table.
-    mean_count : with `random_genes`, (lowest, highest): keep only genes with such a mean count.
-    depth_column : with `random_genes`, a column of depths to use in place of upper quartiles.
-    random_state : fixes the splits, and seeds each classifier whose own `random_state` is None.
-    n_jobs : as in joblib, whose `parallel_config` chooses the backend.
-    checkpoint : a file for finished repeats
-        A later call runs only what the file lacks, be it repeats, sizes or classifiers. Results
-        for other data or settings are never taken.
+    mean_count : tuple of (float, float), optional
+        With `random_genes`, keep only genes whose mean count lies in this range.
+    depth_column : str or int, optional
+        With `random_genes`, a column of depths to use in place of upper quartiles.
+    title : str, optional
+        Heads the summary and the plot.
+    random_state : int, numpy.random.Generator or None, default=0
+        Fixes the splits, and seeds each classifier whose own `random_state` is None.
+    n_jobs : int, optional
+        As in joblib, whose ``parallel_config`` chooses the backend.
+    checkpoint : str or path, optional
+        A file for finished repeats. A later call runs only what the file lacks, be it repeats,
+        sizes or classifiers. Results for other data, settings or code are never taken.
+
+    Returns
+    -------
+    Study
+
+    See Also
+    --------
+    simulation_study : The same on simulated problems.
+    strong_peers : Classifiers to compare with.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(20, 200, log_fold_change=2)
+    >>> peers = tm.studies.strong_peers(genes=10)
+    >>> study = tm.studies.holdout_study(counts, labels, peers, n_train=[10, 20], repeats=2)
+    >>> len(study.errors), len(study.summary())
+    (12, 6)
     """
     counts = samples_in_rows(counts, labels)
     frame, labels = as_frame(counts), by_sample(labels, counts, "label")

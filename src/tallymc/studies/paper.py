@@ -15,11 +15,10 @@ from tallymc.classifier.estimator import OptimalBayesianClassifier
 from tallymc.classifier.preprocessing.tables import Schema
 from tallymc.errors import InputError, name_some
 from tallymc.studies.holdout import holdout_study
-from tallymc.studies.peers import paper_peers
-from tallymc.studies.problems import hc_problem, ic_problem
-from tallymc.studies.quick import QuickOBC
-from tallymc.studies.results import Study
+from tallymc.studies.peers import QuickOBC, paper_peers
+from tallymc.studies.running import Study
 from tallymc.studies.simulation import simulation_study
+from tallymc.studies.simulators import hc_problem, ic_problem
 
 type Sizes = int | Sequence[int]
 
@@ -49,13 +48,59 @@ TABLE_1 = pd.DataFrame.from_dict(
 
 
 def paper_classifiers() -> dict[str, Any]:
-    """The five classifiers of the paper's figures, for a study that draws the genes."""
+    """The five classifiers of the paper's figures, for a study that draws the genes.
+
+    Returns
+    -------
+    dict of str to estimator
+
+    See Also
+    --------
+    QuickOBC : The first two.
+    paper_peers : The other three.
+
+    References
+    ----------
+    Knight, Ivanov and Dougherty (2014). MCMC implementation of the optimal Bayesian classifier for
+    non-Gaussian models. doi:10.1186/s12859-014-0401-3
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> list(tm.studies.paper_classifiers())
+    ['OBC', 'calibrated OBC', 'LDA', '3NN', 'SVM']
+    """
     calibrated = QuickOBC("all", "calibrated", pairs=_PAIRS)
     return {"OBC": QuickOBC("all"), "calibrated OBC": calibrated} | paper_peers()
 
 
 def figure_3a(repeats: int = 1000, n_train: Sizes = SIZES, **options: Any) -> Study:
-    """Learning curves on problems whose classes share their correlations."""
+    """Learning curves on problems whose classes share their correlations.
+
+    Parameters
+    ----------
+    repeats : int, default=1000
+        The number of repeats behind each point.
+    n_train : int or sequence of int, default=(10, 20, 40, 80)
+        The numbers of training samples, over both classes.
+    **options : dict
+        Keywords of `simulation_study`, such as `n_jobs` and `checkpoint`.
+
+    Returns
+    -------
+    Study
+
+    See Also
+    --------
+    hc_problem : The problems.
+    tallymc.plots.plot_learning_curves : Draw the figure.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> tm.studies.figure_3a(repeats=1, n_train=10).title
+    'Figure 3a: homogeneous covariance'
+    """
     title = "Figure 3a: homogeneous covariance"
     return simulation_study(
         hc_problem, paper_classifiers(), n_train, repeats, title=title, **options
@@ -63,7 +108,32 @@ def figure_3a(repeats: int = 1000, n_train: Sizes = SIZES, **options: Any) -> St
 
 
 def figure_3b(repeats: int = 1000, n_train: Sizes = SIZES, **options: Any) -> Study:
-    """Learning curves on problems whose classes have independent covariances."""
+    """Learning curves on problems whose classes have independent covariances.
+
+    Parameters
+    ----------
+    repeats : int, default=1000
+        The number of repeats behind each point.
+    n_train : int or sequence of int, default=(10, 20, 40, 80)
+        The numbers of training samples, over both classes.
+    **options : dict
+        Keywords of `simulation_study`, such as `n_jobs` and `checkpoint`.
+
+    Returns
+    -------
+    Study
+
+    See Also
+    --------
+    ic_problem : The problems.
+    tallymc.plots.plot_learning_curves : Draw the figure.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> tm.studies.figure_3b(repeats=1, n_train=10).title
+    'Figure 3b: independent covariances'
+    """
     title = "Figure 3b: independent covariances"
     return simulation_study(
         ic_problem, paper_classifiers(), n_train, repeats, title=title, **options
@@ -71,7 +141,32 @@ def figure_3b(repeats: int = 1000, n_train: Sizes = SIZES, **options: Any) -> St
 
 
 def figure_3c(repeats: int = 1000, n_train: Sizes = SIZES, **options: Any) -> Study:
-    """Figure 3b without correlation between genes."""
+    """Figure 3b without correlation between genes.
+
+    Parameters
+    ----------
+    repeats : int, default=1000
+        The number of repeats behind each point.
+    n_train : int or sequence of int, default=(10, 20, 40, 80)
+        The numbers of training samples, over both classes.
+    **options : dict
+        Keywords of `simulation_study`, such as `n_jobs` and `checkpoint`.
+
+    Returns
+    -------
+    Study
+
+    See Also
+    --------
+    ic_problem : The problems.
+    tallymc.plots.plot_learning_curves : Draw the figure.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> tm.studies.figure_3c(repeats=1, n_train=10).title
+    'Figure 3c: uncorrelated genes'
+    """
     title, generator = "Figure 3c: uncorrelated genes", partial(ic_problem, correlated=False)
     return simulation_study(
         generator, paper_classifiers(), n_train, repeats, title=title, **options
@@ -81,7 +176,34 @@ def figure_3c(repeats: int = 1000, n_train: Sizes = SIZES, **options: Any) -> St
 def figure_3d(
     repeats: int = 1000, n_train: Sizes = 20, mean_gaps: Sequence[float] = MEAN_GAPS, **options: Any
 ) -> Study:
-    """Figure 3b's problems, from hard to easy."""
+    """Figure 3b's problems, from hard to easy.
+
+    Parameters
+    ----------
+    repeats : int, default=1000
+        The number of repeats behind each point.
+    n_train : int or sequence of int, default=20
+        The numbers of training samples, over both classes.
+    mean_gaps : sequence of float, default=(0, 0.25, 0.5, 0.75, 1)
+        The differences between the classes' mean log concentrations.
+    **options : dict
+        Keywords of `simulation_study`, such as `n_jobs` and `checkpoint`.
+
+    Returns
+    -------
+    Study
+
+    See Also
+    --------
+    ic_problem : The problems.
+    tallymc.plots.plot_learning_curves : Draw the figure.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> tm.studies.figure_3d(repeats=1, mean_gaps=[0, 1]).conditions
+    ('n_train', 'mean_gap')
+    """
     options |= {"title": "Figure 3d: from hard to easy", "sweep": {"mean_gap": mean_gaps}}
     return simulation_study(ic_problem, paper_classifiers(), n_train, repeats, **options)
 
@@ -94,7 +216,39 @@ def figure_4(
     class_prior: Mapping[Any, float] | str | None = LUNG_PRIOR,
     **options: Any,
 ) -> Study:
-    """Learning curves on TCGA's lung tumours, from four random genes of mean count 1 to 10."""
+    """Learning curves on TCGA's lung tumours, from four random genes of mean count 1 to 10.
+
+    Parameters
+    ----------
+    counts : DataFrame or array-like of shape (n_samples, n_genes)
+        Raw counts.
+    labels : Series or array-like of shape (n_samples,)
+        Each sample's class. A Series is matched to the samples by name.
+    repeats : int, default=10000
+        The number of repeats behind each point.
+    n_train : int or sequence of int, default=(10, 30, 60)
+        The numbers of training samples, over both classes.
+    class_prior : dict, "equal" or None, default={"LUAD": 0.66, "LUSC": 0.34}
+        The classes' shares of the population.
+    **options : dict
+        Keywords of `holdout_study`, such as `n_jobs` and `checkpoint`.
+
+    Returns
+    -------
+    Study
+
+    See Also
+    --------
+    holdout_study : The design.
+    tallymc.plots.plot_learning_curves : Draw the figure.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome({"LUAD": 20, "LUSC": 20}, 300)
+    >>> len(tm.studies.figure_4(counts, labels, repeats=1, n_train=10).errors)
+    5
+    """
     options |= {"random_genes": 4, "mean_count": (1, 10), "title": "Figure 4: rare genes"}
     return holdout_study(
         counts, labels, paper_classifiers(), n_train, repeats, class_prior=class_prior, **options
@@ -114,12 +268,37 @@ def table_1(
 
     Parameters
     ----------
-    counts, labels : the whole table, with both kinds of lung tumour.
-    genes : names, or the symbols that begin TCGA's names such as "RARA|5914".
+    counts : DataFrame or array-like of shape (n_samples, n_genes)
+        Raw counts.
+    labels : Series or array-like of shape (n_samples,)
+        Each sample's class. A Series is matched to the samples by name.
+    label : str, default="LUAD"
+        The class to check. The table must hold another too.
+    genes : sequence of str, optional
+        Names, or the symbols that begin TCGA's names such as "RARA|5914"; by default the paper's.
+    random_state : int, default=0
+        The seed of each fit.
 
     Returns
     -------
-    By gene, the columns of `check_fit`, and the paper's values as `paper_observed` and so on.
+    DataFrame
+        By gene, the columns of ``check_fit``, and the paper's as ``paper_observed`` and so on.
+
+    See Also
+    --------
+    tallymc.OptimalBayesianClassifier.check_fit : The check of any fit.
+
+    References
+    ----------
+    Knight, Ivanov and Dougherty (2014). MCMC implementation of the optimal Bayesian classifier for
+    non-Gaussian models. doi:10.1186/s12859-014-0401-3
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(10, 200)
+    >>> tm.studies.table_1(counts, labels, "tumour", ["gene0001"]).index.tolist()
+    ['gene0001']
     """
     schema, table = Schema.learn(counts, labels, "upper_quartile", None, None)
     if label not in table.labels.tolist():

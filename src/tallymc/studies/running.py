@@ -1,6 +1,7 @@
-"""Running a study's repeats through joblib, with the same result on any workers in any order."""
+"""Running a study's repeats, with the same result on any workers, and summarising them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from os import PathLike
 from typing import Any, Protocol
@@ -11,16 +12,87 @@ import pandas as pd
 from sklearn.base import clone
 
 from tallymc.arrays import FloatArray
-from tallymc.errors import InputError
+from tallymc.errors import InputError, name_some
 from tallymc.progress import progress
 from tallymc.sampling.settings import settled_seed, whole_number
 from tallymc.sampling.threads import one_blas_thread
-from tallymc.studies.checkpoint import Checkpoint, open_checkpoint
-from tallymc.studies.fingerprint import fingerprint
-from tallymc.studies.results import Study
+from tallymc.studies.checkpoint import Checkpoint, fingerprint, open_checkpoint
 from tallymc.studies.splits import Split
 
 type Condition = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """Holdout errors of several classifiers on the same repeated splits.
+
+    Parameters
+    ----------
+    errors : DataFrame
+        A row for each condition, ``repeat`` and ``classifier``, with its ``error``. That is the
+        mean of the classes' own errors, ``error_<class>``, weighted by their shares.
+    conditions : tuple of str
+        The columns that tell conditions apart: "n_train", and any swept settings.
+    title : str
+        What was studied.
+
+    See Also
+    --------
+    holdout_study, simulation_study : Run a study.
+    tallymc.plots.plot_learning_curves : Draw one.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> peers = tm.studies.paper_peers()
+    >>> study = tm.studies.simulation_study(tm.studies.ic_problem, peers, repeats=2)
+    >>> study.summary(baseline="SVM").columns.tolist()
+    ['error', 'se', 'difference', 'difference_se', 'repeats']
+    """
+
+    errors: pd.DataFrame
+    conditions: tuple[str, ...]
+    title: str
+
+    def summary(self, baseline: str | None = None) -> pd.DataFrame:
+        """Mean errors, and their paired differences from a baseline.
+
+        On one table, the standard errors cover the choice of splits only, and not what other
+        samples would show.
+
+        Parameters
+        ----------
+        baseline : str, optional
+            The name of a classifier; by default the first.
+
+        Returns
+        -------
+        DataFrame
+            By condition and classifier: ``error`` and its standard error ``se``; ``difference``,
+            positive where the baseline is better, and ``difference_se``, from differences within
+            each repeat; and ``repeats``.
+        """
+        errors, names = self.errors, self.errors["classifier"].unique().tolist()
+        baseline = names[0] if baseline is None else baseline
+        if baseline not in names:
+            raise InputError(f"The baseline {baseline!r} is none of {name_some(names, 20)}.")
+        same_split = [errors[column] for column in (*self.conditions, "repeat")]
+        reference = errors["error"].where(errors["classifier"] == baseline)
+        paired = errors["error"] - reference.groupby(same_split).transform("first")
+        return (
+            errors.assign(difference=paired)
+            .groupby([*self.conditions, "classifier"], sort=False)
+            .agg(
+                error=("error", "mean"),
+                se=("error", "sem"),
+                difference=("difference", "mean"),
+                difference_se=("difference", "sem"),
+                repeats=("error", "size"),
+            )
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.title}\n{self.summary().round(4).to_string()}"
 
 
 class Design(Protocol):

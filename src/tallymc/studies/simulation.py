@@ -10,9 +10,8 @@ import pandas as pd
 
 from tallymc.errors import InputError
 from tallymc.sampling.settings import whole_number
-from tallymc.studies.problems import Problem, Seed
-from tallymc.studies.results import Study
-from tallymc.studies.running import check_classifiers, conditions_of, run_study
+from tallymc.studies.running import Study, check_classifiers, conditions_of, run_study
+from tallymc.studies.simulators import Problem, Seed
 from tallymc.studies.splits import GeneSplit, draw_genes
 
 
@@ -54,15 +53,51 @@ def simulation_study(
 ) -> Study:
     """Compare classifiers on random problems with two equally likely classes.
 
-    tallymc's classifiers are given each sample's true depth. See `holdout_study` for the
-    parameters that the two share.
+    tallymc's classifiers are given each sample's true depth.
 
     Parameters
     ----------
-    generator : `ic_problem`, `hc_problem`, or any function from a random generator to a `Problem`.
-    n_train, n_test : numbers of samples, half from each class.
-    random_genes : how many genes each repeat draws for all classifiers; None leaves them all.
-    sweep : keywords of `generator` and the values to try, such as {"mean_gap": [0, 0.5, 1]}.
+    generator : callable
+        `ic_problem`, `hc_problem`, or any function from a random generator to a `Problem`.
+    classifiers : dict of str to estimator
+        Any scikit-learn classifiers. Each fit is of a fresh clone.
+    n_train : int or sequence of int, default=20
+        The number of training samples, half from each class, or several such numbers.
+    repeats : int, default=100
+        The number of problems for each condition.
+    random_genes : int or None, default=4
+        How many genes each repeat draws for all classifiers; None leaves them all.
+    n_test : int, default=1000
+        The number of test samples, half from each class.
+    sweep : dict of str to sequence, optional
+        Keywords of `generator` and the values to try.
+    title : str, optional
+        Heads the summary and the plot.
+    random_state : int, numpy.random.Generator or None, default=0
+        Fixes the splits, and seeds each classifier whose own `random_state` is None.
+    n_jobs : int, optional
+        As in joblib, whose ``parallel_config`` chooses the backend.
+    checkpoint : str or path, optional
+        A file for finished repeats. A later call runs only what the file lacks, be it repeats,
+        sizes or classifiers. Results for other data, settings or code are never taken.
+
+    Returns
+    -------
+    Study
+
+    See Also
+    --------
+    holdout_study : The same on your own table.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> study = tm.studies.simulation_study(
+    ...     tm.studies.ic_problem, {"LDA": tm.studies.LDA()}, repeats=5, sweep={"mean_gap": [0, 2]}
+    ... )
+    >>> hard, easy = study.summary()["error"]
+    >>> easy < hard
+    True
     """
     check_classifiers(classifiers)
     conditions = conditions_of(n_train, sweep)

@@ -15,8 +15,7 @@ from tallymc.classifier.estimator import OptimalBayesianClassifier
 from tallymc.classifier.preprocessing.data import TrainingData
 from tallymc.errors import InputError
 from tallymc.sampling.settings import whole_number
-from tallymc.studies.base import CountClassifier
-from tallymc.studies.quick import QuickOBC
+from tallymc.studies.peers import CountClassifier, QuickOBC
 
 _GROUP_SPLITTERS = (
     model_selection.GroupKFold,

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tallymc import InputError, studies
-from tallymc.studies.problems import HomogeneousCovariance
+from tallymc.studies.simulators import HomogeneousCovariance
 
 
 def test_ic_counts_have_the_moments_of_their_problem():
