@@ -48,7 +48,7 @@ def files_in(folder):
 def test_the_demo_runs_twice_from_a_read_only_wheel_and_from_git(tmp_path):
     source, wheel_site, git_site = tmp_path / "source", tmp_path / "wheel", tmp_path / "git"
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
     for line in ("init", "add .", "-c user.name=test -c user.email=test@invalid commit -m test"):
         run("git", *line.split(), cwd=source)
