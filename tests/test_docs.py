@@ -1,8 +1,12 @@
-"""The code in the README, the docs and the notebooks runs, and their links lead somewhere."""
+"""The code in the README, guides, docstrings and notebooks runs, and their links lead somewhere."""
 
+import doctest
+import importlib
+import inspect
 import re
 import runpy
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -12,6 +16,11 @@ from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted((ROOT / "src").rglob("*.py"))
+    if re.search(r"^ *>>> ", path.read_text("utf-8"), re.MULTILINE)
+]
 
 
 def blocks_of(page):
@@ -36,9 +45,28 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_api_reference_is_up_to_date():
-    built = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["reference"]()
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == built, "run docs/build_api.py"
+def test_the_citation_names_this_version():
+    assert f"\nversion: {version('tallymc')}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+
+
+def test_public_names_have_full_docstrings():
+    faults = runpy.run_path(str(ROOT / "docs" / "public_names.py"))["faults"]
+    assert faults("tallymc.datasets", "tallymc.studies") == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_a_modules_examples_run(name, tmp_path, monkeypatch, request):
+    module = importlib.import_module(name)
+    if "datasets.load" in inspect.getsource(module):
+        request.getfixturevalue("example_data")
+    monkeypatch.chdir(tmp_path)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    # With no globals, an example must import what it uses, as a reader's copy of it must.
+    failed, attempted = doctest.testmod(module, globs={}, verbose=False, optionflags=flags)
+    plt.close("all")
+    assert attempted > 0
+    assert failed == 0
 
 
 @pytest.mark.slow
