@@ -1,4 +1,7 @@
-"""CPU time and peak memory of the readers, each in a process of its own, beside a bare parser."""
+"""CPU time and peak memory of the readers, each in a process of its own, beside a bare parser.
+
+With --quick, only the smallest input of each kind.
+"""
 
 import os
 import subprocess
@@ -9,9 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from Bio import AlignIO
 
 import tallymc as tm
+from tallymc.io import fits
+from tallymc.io.alignments import shared_codes
 
 MEASURE = """
 import sys, time, tallymc
@@ -36,6 +42,23 @@ def against_pandas(path):
     ]
     ours, bare = np.median(pairs, axis=0)
     print(f"tcga_lung: {ours:.2f} s, pandas.read_csv {bare:.2f} s, ratio {ours / bare:.2f}")
+
+
+def real_alignments(folder):
+    for name in ("measles", "rsv_a"):
+        path = folder / f"{name}.fasta.xz"
+        table = tm.read_alignment(path)
+        pairs = [(seconds(tm.read_alignment, path), seconds(shared_codes, table)) for _ in range(5)]
+        print("{}: read in {:.2f} s, handed over in {:.2f} s".format(name, *np.median(pairs, 0)))
+
+
+def saved_fit(path):
+    draws = np.random.default_rng(0).random((1000, 12_500))
+    idata = xr.DataTree.from_dict({"posterior": xr.Dataset({"x": (("draw", "gene"), draws)})})
+    fits.stamp(idata, "classifier")
+    written = seconds(lambda path: fits.write_fit(idata, path), path)
+    checked, read = seconds(fits.read_attributes, path), seconds(fits.read_fit, path)
+    print(f"100 MB fit: written in {written:.2f} s, verified in {checked:.2f}, read in {read:.2f}")
 
 
 def write_fasta(path, rows, columns, rng):
@@ -81,7 +104,7 @@ CASES = [
 
 if __name__ == "__main__":
     for reader, write, bare, shapes in CASES:
-        for rows, columns in shapes:
+        for rows, columns in shapes[: 1 if "--quick" in sys.argv else None]:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "data")
                 write(path, rows, columns, np.random.default_rng(0))
@@ -90,5 +113,8 @@ if __name__ == "__main__":
             cpu, peak = map(float, measured.split())
             case = f"{reader}, {rows:,} x {columns:,}"
             print(f"{case}: {cpu:.2f} s, {peak:,.0f} MB; bare parser {baseline:.2f} s")
+    with tempfile.TemporaryDirectory() as folder:
+        saved_fit(Path(folder, "fit.nc"))
     if "TALLYMC_DATA" in os.environ:
+        real_alignments(Path(os.environ["TALLYMC_DATA"], "categorical"))
         against_pandas(Path(os.environ["TALLYMC_DATA"], "counts", "tcga_lung", "counts.csv.gz"))

@@ -129,6 +129,8 @@ def test_bam_paths_become_sample_names_unless_the_sheet_has_them(write):
         ("g1,10,0\ng2,3,4\n", "no header"),
         ("s1,s2\n10,0\n3,4\n", "no column of names"),
         ("gene,s1,\ng1,1,2\n", "column 3 has values but no heading"),
+        ("Gene ID,Reference,Start,Coverage,FPKM\ng1,7,100,3.5,1.5\n", "scaled values"),
+        ("Status,a.bam\nAssigned,9\nUnassigned_Unmapped,1\n", "no genes"),
         ("gene,bases,count\ng1,1,2\n", "'count' beside 'bases'"),
         ("gene;a;b\ng1;16,633;0\ng2;3,170;1,585\ng3;1;7,209\n", "look logged"),
         ("g1,A,1,2\ng2,B,3,4\n__no_feature,,5,6\n", "no header"),
@@ -261,6 +263,14 @@ def test_the_strand_is_chosen(write):
     assert tm.read_counts(path, strand="reverse").to_numpy().item() == 20
     with pytest.raises(tm.InputError, match="strand must be one of"):
         tm.read_counts(path, strand="minus")
+
+
+@pytest.mark.parametrize(
+    "header", ["", "gene,unstranded,forward,reverse\n", "ID,Unstranded,First strand,2nd strand\n"]
+)
+def test_star_s_columns_under_any_heading_are_one_sample(header, write):
+    path = write(header + "g1,30,10,20\n", "a_ReadsPerGene.out.tab")
+    assert tm.read_counts(path, strand="reverse").to_dict() == {"g1": {"a": 20}}
 
 
 def test_files_are_joined_by_gene_and_must_hold_the_same_genes(write):

@@ -50,7 +50,7 @@ def main(arguments: list[str] | None = None) -> int:
     # Spares the process a last search for garbage through all the libraries, which takes 0.2 s.
     atexit.register(gc.freeze)
     if arguments is None:
-        # Imports and the columns of a long alignment make many objects, and hardly any garbage.
+        # Importing the libraries makes many objects, and hardly any garbage.
         gc.set_threshold(100_000)
     if (words := sys.argv[1:] if arguments is None else arguments) in ([], ["study"]):
         arguments = [*words, "--help"]

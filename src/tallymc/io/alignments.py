@@ -6,11 +6,13 @@ the alignment. So a cell takes one byte, and `column.array.codes` is that byte (
 is missing). A column need not hold every category.
 """
 
+import gc
 import io
 import re
 import string
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -344,9 +346,12 @@ def _name_in(title: str) -> str:
 def _expand_dots(letters: IntArray, least_share: float) -> bool:
     """Alignment editors can write a dot for "as in the first record". Elsewhere it is a gap."""
     first, dot = letters[0].copy(), ord(".")
-    if dot in first or np.count_nonzero(dots := letters == dot) <= least_share * letters[1:].size:
+    if (
+        dot in first
+        or sum(np.count_nonzero(row == dot) for row in letters) <= least_share * letters[1:].size
+    ):
         return False
-    np.copyto(letters, first, where=dots)
+    np.copyto(letters, first, where=letters == dot)
     return True
 
 
@@ -358,13 +363,28 @@ def _guess_alphabet(found: dict[str, int]) -> str:
     return "nucleotide" if bases >= least * letters else "protein"
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """pandas makes several objects for each site, and the collector would keep revisiting them."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+@_collector_paused()
 def _as_table(names: list[str], letters: IntArray, values: dict[str, str]) -> pd.DataFrame:
     categories = sorted(set(values.values()))
     code_of_byte = np.full(256, -1, np.int8)
     for letter, value in values.items():
         code_of_byte[ord(letter)] = categories.index(value)
     dtype = pd.CategoricalDtype(pd.Index(categories, dtype=str))
-    codes = np.frombuffer(bytearray(_transposed(letters)).translate(code_of_byte.data), np.int8)
+    codes = _transposed(letters).ravel().view(np.int8)
+    for part in np.array_split(codes, len(codes) // 2**20 + 1):  # In place, to spare a copy.
+        part[:] = np.frombuffer(part.tobytes().translate(code_of_byte.data), np.int8)
     cells = pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
     columns = [cells[start : start + len(names)] for start in range(0, len(cells), len(names))]
     sites, records = pd.RangeIndex(1, len(columns) + 1), pd.Index(names, name="id")

@@ -105,7 +105,7 @@ def read_categories(
         table = open_table(content, path, sheet, encoding)
         cells = _cells(table, header, id_column, transpose, alleles, ignore)
         notes, columns = table.notes, {}
-        for site, column in zip(cells.columns, cells.to_numpy().T, strict=True):
+        for site, column in zip(cells.columns, column_arrays(cells), strict=True):
             columns[site], merged = unify(column, unknown, match_case=match_case)
             notes += merged
         result = _as_table(cells.index, columns)
@@ -196,9 +196,9 @@ def _named(
             aside += [heading] * bool(heading)
     notes += [f"Set aside {name_some(aside)}."] * bool(aside)
     kept = [i for i in range(len(headings)) if i not in left_out]
-    values = cells.to_numpy()[np.ix_(~is_total, kept)]
-    index = pd.Index(rows, dtype=str)[~is_total]
-    named = pd.DataFrame(values, index, [headings[i] for i in kept], dtype=object, copy=False)
+    named = cells[kept].set_axis([headings[i] for i in kept], axis=1)
+    named = named.set_axis(pd.Index(rows, dtype=str))
+    named = named[~is_total] if is_total.any() else named
     check_unique(named.index, "row", path)
     check_unique(named.columns, "column", path)
     return named

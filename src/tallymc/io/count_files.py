@@ -18,8 +18,12 @@ from tallymc.io.text import keyword
 
 type Strand = Literal["unstranded", "forward", "reverse"]
 
-# The headings of STAR's three columns, as the GDC writes them.
-STRANDS = {"unstranded": "unstranded", "forward": "stranded_first", "reverse": "stranded_second"}
+# Keywords of STAR's three columns, as the GDC and others head them.
+STRANDS = {
+    "unstranded": re.compile(r"(counts?)?(unstranded|nonstranded)(counts?)?"),
+    "forward": re.compile(r"(counts?)?(strand(ed)?)?(forward|fwd|first|sense|1st)(strand)?"),
+    "reverse": re.compile(r"(counts?)?(strand(ed)?)?(reverse|rev|second|antisense|2nd)(strand)?"),
+}
 # Keywords of the expected counts of Salmon, kallisto, RSEM, oarfish and their like.
 EXPECTED_COUNTS = re.compile(r"numreads|(e|est|expected)counts?")
 # Keywords that say what the numbers are, and not whose.
@@ -37,7 +41,7 @@ ANNOTATION = re.compile(
 )
 # Rows that tally the reads which went to no gene, and the totals that people add.
 SUMMARY = re.compile(
-    r"__\w+|N_(unmapped|multimapping|noFeature|ambiguous)"
+    r"__\w+|N_(unmapped|multimapping|noFeature|ambiguous)|Assigned|Unassigned_\w+"
     rf"|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|{TOTAL.pattern}"
 )
 SCALED = re.compile(r"(?i)(.*[\W_])?(tpm|fpkm|rpkm|cpm|per_million|scaled_estimate)([\W_].*)?")
@@ -102,7 +106,9 @@ def read_count_file(
     has_header = header == table.first_row
     name_column = table.name_column if has_header else 0
     keywords = list(map(keyword, header))
-    strands = {s: header.index(heading) for s, heading in STRANDS.items() if heading in header}
+    strands = {
+        s: i for s in STRANDS for i, word in enumerate(keywords) if STRANDS[s].fullmatch(word)
+    }
     stranded = len(strands) == len(STRANDS)
     columns = [i for i, word in enumerate(keywords) if EXPECTED_COUNTS.fullmatch(word)]
     estimated = len(columns) == 1 and "sample" not in keywords
@@ -156,8 +162,8 @@ def _header(table: Table) -> Row:
     if is_corner(first[0]) or UNNAMED.fullmatch(first[0]) or not starts_with_counts:
         return first
     unnamed = [""] * table.width
-    if first[0] == "N_unmapped" and numeric == [1, 2, 3]:
-        return ["gene", *STRANDS.values(), *unnamed[4:]]
+    if (first[0] == "N_unmapped" or "ReadsPerGene" in str(table.path)) and numeric == [1, 2, 3]:
+        return ["gene", *STRANDS, *unnamed[4:]]
     if len(numeric) == 1:
         return ["gene", *unnamed[1 : numeric[0]], "count"]
     raise InputError(
@@ -211,6 +217,7 @@ def _count_columns(
             name_column < i < first_sample
             or ANNOTATION.fullmatch(keyword(heading))
             or SUMMARY.fullmatch(heading)
+            or (heading == "Reference" and "Coverage" in header)  # StringTie's chromosome.
             or (SCALED.fullmatch(heading) and (unnamed or any("." in row[i] for row in below)))
         )
 
@@ -257,7 +264,8 @@ def _one_strand(
     values: pd.DataFrame, strand: Strand, path: FilePath
 ) -> tuple[pd.DataFrame, list[str]]:
     """One of STAR's three columns, unless the library was plainly made the other way."""
-    reads = {name: values[heading].sum() for name, heading in STRANDS.items()}
+    values = values.set_axis(list(STRANDS), axis=1)
+    reads = values.sum()
     notes = [f"Read STAR's {strand} counts."]
     if strand != "unstranded" and (both := reads["forward"] + reads["reverse"]):
         other, share = "reverse" if strand == "forward" else "forward", reads[strand] / both
@@ -268,7 +276,7 @@ def _one_strand(
             )
         if share < 0.6:
             notes.append("The other strand has about as many reads: is the library unstranded?")
-    return values[[STRANDS[strand]]], notes
+    return values[[strand]], notes
 
 
 def _needs_closer_look(values: pd.DataFrame, decimal: str | None) -> bool:

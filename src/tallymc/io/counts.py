@@ -144,6 +144,9 @@ def read_counts(
     counts.index.name, counts.columns.name = "sample", "gene"
     size = f"Read {counted(len(counts), 'sample')} and {counted(counts.shape[1], 'gene')}."
     notes = [size, *numbers.notes]
+    matches = filter(None, map(DATE.fullmatch, counts.columns.tolist()))
+    if dates := [match[0] for match in matches if not match["serial"]]:
+        notes.append(f"A spreadsheet seems to have turned genes into dates: {name_some(dates)}.")
     if len(empty := counts.index[~counts.to_numpy().any(axis=1)]):
         notes.append(f"These samples have no counts at all: {name_some(empty)}.")
     counts.attrs["notes"] = notes + rounded

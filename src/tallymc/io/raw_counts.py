@@ -52,6 +52,8 @@ def as_counts(
                 f"The values in {source} look {'logged' if logged else 'scaled'} "
                 f"({example}). {RAW_COUNTS} If they are a quantifier's expected counts, "
                 "say so with estimated=True."
+                + " If the mark groups thousands, name the other one with decimal=."
+                * bool(logged)
             )
         notes.append(
             f"Rounded {counted(fractions, 'fractional count')} to the nearest integer, "

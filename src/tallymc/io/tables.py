@@ -133,7 +133,10 @@ class Table:
 
     def row_names(self, column: pd.Series, *, header: bool) -> list[str]:
         """The cells of a column as names, none of them blank."""
-        names = list(map(tidy, column.tolist()))
+        names = column.tolist()
+        # One look at them all spares most files the tidying of each name.
+        if re.search("[^!-~]", "".join(names)):
+            names = list(map(tidy, names))
         if "" in names:
             line = self.line_numbers[names.index("") + header]
             raise InputError(f"{self.path}, line {line}: the row has no name.")
