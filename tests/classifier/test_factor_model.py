@@ -76,11 +76,23 @@ def test_pymc_replicates_the_counts_and_finds_the_log_prior_of_a_saved_fit(fit, 
         lower, upper = replicates.quantile([0.025, 0.975], ("chain", "draw")).to_numpy()
         observed = TRAIN[one.genes_].to_numpy()
         assert np.mean((lower <= observed) & (observed <= upper)) > 0.9
-        assert np.median((upper + 1) / (lower + 1)) < 8
+        # The prior alone would miss by its five nats.
+        assert np.median(abs(np.log1p(replicates) - np.log1p(observed))) < 1
     log_prior = pm.stats.compute_log_prior(fit.idata_, model=fit.model_, extend_inferencedata=False)
     baseline, centre = fit.trace_["posterior"]["baseline"], fit.trace_["constant_data"]["centre"]
     np.testing.assert_allclose(log_prior["baseline"], stats.norm.logpdf(baseline, centre, 5), 1e-5)
     assert all(np.isfinite(variable).all() for variable in log_prior.values())
+
+
+@pytest.mark.slow
+def test_a_priors_own_data_do_not_make_pymc_draw_from_the_prior():
+    def part(data):
+        width = pm.Data("width", np.full(len(data.genes), 30.1), dims="gene")
+        return pm.Normal("difference", 0, width, dims=("contrast", "gene"))
+
+    fit = classifier(genes=3, prior=tm.FactorPrior(difference=part), draws=20).fit(TRAIN, LABELS)
+    drawn = pm.sample_posterior_predictive(fit.trace_, model=fit.model_, random_seed=0)
+    assert drawn["posterior_predictive"]["counts"].max() < 30 * TRAIN[fit.genes_].max(axis=None)
 
 
 def test_pm_sample_and_from_trace_give_the_estimators_probabilities(fit):

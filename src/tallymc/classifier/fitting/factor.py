@@ -220,11 +220,13 @@ class FactorFamily(Family):
         )
         names = (variable.name for variable in model.deterministics)
         posterior = posterior.assign(_labelled(model, dict(zip(names, derived, strict=True))))
+        # PyMC takes a `pm.Data` that the trace lacks for changed, and draws its children anew.
+        own = {one.name: (_dims(model, one.name), one.get_value()) for one in model.data_vars}
         return assemble(
             data,
             self.class_prior(data),
             verdict.with_divergences(running.divergences(stats)),
-            learnt.to_dataset(),
+            learnt.to_dataset().assign(own),
             posterior=posterior,
             sample_stats=stats,
             predictive=predictive_group(data, learnt, moments),
@@ -242,14 +244,17 @@ def _limits(data: TrainingData) -> Limits:
     return STRICT if len(data.genes) <= FEW_GENES else _MANY_GENES_LIMITS
 
 
+def _dims(model: pm.Model, name: str) -> tuple[str, ...]:
+    named = model.named_vars_to_dims.get(name) or [None] * model[name].ndim
+    return tuple(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(named))
+
+
 def _labelled(model: pm.Model, draws: Draws, **coords: np.ndarray) -> xr.Dataset:
     """The model's variables, with its dimensions. Those of every gene are in single precision."""
-    arrays, dims = {}, {}
+    dims, arrays = {name: _dims(model, name) for name in draws}, {}
     for name, array in draws.items():
-        named = model.named_vars_to_dims.get(name) or [None] * (array.ndim - 2)
-        dims[name] = tuple(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(named))
-        narrow = "gene" in named and array.dtype.kind == "f"
-        arrays[name] = np.ascontiguousarray(array, np.float32 if narrow else None)
+        is_wide = "gene" in dims[name] and array.dtype.kind == "f"
+        arrays[name] = np.ascontiguousarray(array, np.float32 if is_wide else None)
     known = {dim: np.array(names) for dim, names in model.coords.items() if names is not None}
     return by_draw(arrays, dims, known | coords)
 

@@ -12,6 +12,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.step_methods import CompoundStep
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant, equal_computations
 from pytensor.graph.replace import graph_replace
@@ -110,7 +111,7 @@ class _Compiled:
             replacements = dict(zip(self.variables, stand_ins, strict=True))
             pm.Potential("density", graph_replace(density, replacements, strict=False))
             start = {variable.name: value for variable, value in free.items()}
-            self.step = pm.CompoundStep(
+            self.step = CompoundStep(
                 step(rvs, initial_point=start, **options if step is pm.NUTS else {})
                 for step, rvs in by_step.items()
             )
