@@ -19,7 +19,7 @@ from public_names import members_of
 # The sidebar. A page goes under the first pattern that it matches, so the last takes any new one.
 SECTIONS = {
     "The classifier": ["docs/classifier", "docs/*classifier*", "docs/extending"],
-    "Bi-clustering": ["docs/biclustering", "docs/bicluster*"],
+    "Bi-clustering": ["docs/biclustering", "docs/lineages", "docs/bicluster*"],
     "Studies": ["docs/studies", "docs/paper"],
     "Notebooks": ["notebooks/**"],
     "Reference": ["docs/command-line", "docs/file-formats", "docs/reference", "docs/changelog"],
@@ -44,7 +44,7 @@ extensions = [
 ]
 root_doc = "README"
 include_patterns = ["README.md", "docs/**", "notebooks/**"]
-exclude_patterns = [".*", "**/.*", "build", "docs/_templates"]
+exclude_patterns = [".*", "**/.*", "build", "docs/_*"]
 templates_path = [str(Path(__file__).with_name("_templates"))]
 
 myst_enable_extensions = ["dollarmath"]
@@ -59,8 +59,6 @@ autosummary_ignore_module_all = False
 autosummary_imported_members = True
 autosummary_context = {"members_of": members_of}
 autodoc_typehints = "none"
-autodoc_member_order = "bysource"
-autodoc_preserve_defaults = True
 numpydoc_show_class_members = False
 
 # Links to other manuals need their indexes from the network, so they wait for `-t online`.
@@ -89,7 +87,8 @@ if "online" in tags:  # noqa: F821
 
 html_theme = "furo"
 html_title = f"tallymc {version}"
-html_copy_source = False
+html_static_path = ["_static"]
+html_css_files = ["site.css"]
 # `members_of` is a function, which the cache of settings cannot hold.
 suppress_warnings = ["config.cache"]
 

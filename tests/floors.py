@@ -54,7 +54,7 @@ if __name__ == "__main__":
     for module in (tm, tm.datasets, tm.plots, tm.studies):
         for name in module.__all__:
             getattr(module, name)
-    # The last two are what PyMC takes from nutpie, and what registers Dask with joblib.
+    # The parts of the extras that PyMC and joblib load, which would be slow to run.
     for name in ("distributed", "nutpie.compile_pymc", "joblib._dask"):
         importlib.import_module(name)
     counts = tm.read_counts(DEMO / "counts.csv")

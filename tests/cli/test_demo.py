@@ -45,7 +45,7 @@ def files_in(folder):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("uv") and shutil.which("git")), reason="needs uv and git")
-def test_the_demo_runs_twice_from_a_read_only_wheel_and_from_git(tmp_path):
+def test_the_demo_runs_twice_from_a_read_only_wheel_and_once_from_git(tmp_path):
     source, wheel_site, git_site = tmp_path / "source", tmp_path / "wheel", tmp_path / "git"
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
@@ -63,11 +63,11 @@ def test_the_demo_runs_twice_from_a_read_only_wheel_and_from_git(tmp_path):
     environment |= {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     make_read_only(wheel_site)
     installed = files_in(wheel_site)
-    for _ in range(2):
+    for site in (wheel_site, wheel_site, git_site):
         done = run(
-            *(sys.executable, "-S", wheel_site / "bin" / "tallymc", "demo"),
+            *(sys.executable, "-S", site / "bin" / "tallymc", "demo"),
             cwd=tmp_path,
-            env=environment | {"PYTHONPATH": f"{wheel_site}{os.pathsep}{libraries}"},
+            env=environment | {"PYTHONPATH": f"{site}{os.pathsep}{libraries}"},
         )
         assert int(re.search(r"(\d+) of these 100 calls are wrong", done.stdout)[1]) < 25
         assert "fall into 4 clusters" in done.stdout
