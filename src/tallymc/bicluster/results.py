@@ -197,8 +197,13 @@ class Results:
             raise InputError(
                 f"threshold must be a probability, not {threshold!r}. Name a level with level=."
             )
-        key = "values", threshold, level
-        return self._kept(key, markers.characteristic_values, level, threshold).copy()
+        levels = self._levels
+        settings = levels.depth(level), threshold
+        table = self._kept(("values", *settings), markers.characteristic_values, *settings).copy()
+        if level is not None:
+            return table
+        table["cluster"] = levels.numbers[levels.names(levels.best).get_indexer(table["cluster"])]
+        return table.sort_values("cluster", kind="stable", ignore_index=True)
 
     def answer_probabilities(self, level: str | None = None) -> pd.DataFrame:
         """Each class's probability of each answer, as a latent class analysis reports them.

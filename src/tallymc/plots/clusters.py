@@ -75,7 +75,7 @@ def plot_levels(fit: BiClustering, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.spines[["left", "top", "right"]].set_visible(False)
     if (clusters["support"] < WELL_SUPPORTED).any():
-        key = Patch(color=GREY, ec="white", hatch="///", label=f"support under {WELL_SUPPORTED}")
+        key = Patch(fc=GREY, ec="white", hatch="///", label=f"support under {WELL_SUPPORTED}")
         ax.legend(handles=[key], loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
     return ax
 

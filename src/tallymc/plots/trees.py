@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
+from matplotlib.ticker import MaxNLocator
 
 from tallymc.arrays import BoolArray
 from tallymc.bicluster.posterior.agreement import match_rows
@@ -109,5 +110,6 @@ def _draw_branches(ax: Axes, tree: Tree, drawn: BoolArray) -> None:
     )
     ax.autoscale(axis="x")
     ax.set(ylim=(drawn.sum() - 0.5, -0.5), yticks=[], xlabel="Distance from the root")
+    ax.xaxis.set_major_locator(MaxNLocator(5, prune="upper"))
     ax.tick_params(labelsize=8)
     ax.spines[["left", "top", "right"]].set_visible(False)

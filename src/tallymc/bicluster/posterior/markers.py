@@ -1,7 +1,9 @@
 """What tells a cluster from the other rows, and how its rows answer."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +20,9 @@ QUANTILES = (np.arange(24) + 0.5) / 24
 MOST_DRAWS, FEWEST_DRAWS, CELLS_OVER_DRAWS = 40, 8, 20_000_000
 
 
-def characteristic_values(levels: Levels, level: str | None, threshold: float) -> pd.DataFrame:
-    """`BiClustering.characteristic_values` describes the table."""
-    depth, encoding = levels.depth(level), levels.variants.encoding
+def characteristic_values(levels: Levels, depth: int, threshold: float) -> pd.DataFrame:
+    """`BiClustering.characteristic_values` describes the table. Clusters go by name."""
+    encoding = levels.variants.encoding
     having, seen = (total.astype(float) for total in levels.variants.count(levels.labels(depth)))
     with np.errstate(invalid="ignore"):
         inside = having / seen
@@ -31,17 +33,16 @@ def characteristic_values(levels: Levels, level: str | None, threshold: float) -
     probability = _probability(levels, depth, cluster, column)
 
     table = encoding.columns[column].to_frame(index=False)
-    table.insert(0, "cluster", levels.called(level)[cluster])
+    table.insert(0, "cluster", levels.names(depth)[cluster])
     table = table.assign(
         probability=probability, frequency=inside[found], frequency_elsewhere=elsewhere[found]
     )
     # Shrinking the frequency puts a value seen in one row of many behind one seen in them all.
     excess = (having[found] + JEFFREYS) / (seen[found] + 2 * JEFFREYS) - elsewhere[found]
-    place = levels.numbers if level is None else levels.order(depth).argsort()
-    order = np.lexsort((-excess.round(9), place[cluster]))
+    order = np.lexsort((-excess.round(9), levels.order(depth).argsort()[cluster]))
     order = order[probability[order] >= threshold]
     table = table.iloc[order].reset_index(drop=True)
-    return table.assign(**_marker_names(levels, table, cluster[order], having))
+    return table.assign(**_marker_names(levels, depth, table, cluster[order]))
 
 
 def answer_probabilities(levels: Levels, level: str | None) -> pd.DataFrame:
@@ -118,34 +119,51 @@ def _distinct(shapes: FloatArray) -> tuple[FloatArray, IntArray]:
 
 
 def _marker_names(
-    levels: Levels, table: pd.DataFrame, clusters: IntArray, having: FloatArray
+    levels: Levels, depth: int, table: pd.DataFrame, clusters: IntArray
 ) -> dict[str, pd.api.extensions.ExtensionArray]:
     """The values as people write them, and as amino acids where genes are annotated."""
     encoding, attrs = levels.variants.encoding, levels.posterior.idata.attrs
     cells = list(zip(table["site"], table["value"], strict=True))
     if "reference" not in attrs:
-        letters = encoding.sites.dtype.kind == "i" and encoding.values.str.fullmatch(r"\D").all()
-        names = [f"{site}{'' if letters else '='}{value}" for site, value in cells]
+        is_sequence = (
+            encoding.sites.dtype.kind == "i" and encoding.values.str.fullmatch(r"\D").all()
+        )
+        names = [f"{site}{'' if is_sequence else '='}{value}" for site, value in cells]
         return {"marker": pd.array(names, str), "protein_marker": pd.array([""] * len(cells), str)}
 
     reference = Reference.from_json(attrs["reference"])
-    position = {str(site): place for place, site in enumerate(encoding.sites)}
-    edges = encoding.column_site.searchsorted(np.arange(len(position) + 1))
-    values = encoding.values.tolist()
-
-    def usual(cluster: int, site: int) -> str | None:
-        if (place := position.get(str(site))) is None:
-            return None
-        counts = having[cluster, edges[place] : edges[place + 1]]
-        if not len(counts):
-            return values[levels.variants.typical[place]] if encoding.n_values[place] else None
-        return (
-            values[encoding.column_value[edges[place] + counts.argmax()]] if counts.any() else None
-        )
-
-    proteins = [
-        reference.protein_marker(*cell, partial(usual, cluster))
-        for cell, cluster in zip(cells, clusters, strict=True)
-    ]
+    proteins = [""] * len(cells)
+    if reference.genes:
+        letters = np.append(encoding.values, "")[levels.variants.consensus(levels.labels(depth))]
+        proteins = list(_translated(reference, cells, clusters, letters, encoding.sites))
     names = [reference.marker(*cell) for cell in cells]
     return {"marker": pd.array(names, str), "protein_marker": pd.array(proteins, str)}
+
+
+def _translated(
+    reference: Reference,
+    cells: list[tuple[Any, str]],
+    clusters: IntArray,
+    letters: np.ndarray,
+    sites: pd.Index,
+) -> Iterator[str]:
+    """Each (site, value) within its cluster's codon, from the (cluster, site) usual letters."""
+    position = {str(site): place for place, site in enumerate(sites)}
+    # Related clusters share most markers, so each is translated once for each codon around it.
+    codon: defaultdict[Any, set[int]] = defaultdict(set)
+    known: dict[tuple[Any, ...], str] = {}
+
+    def usual(cluster: int, marked: Any, site: int) -> str | None:
+        if (place := position.get(str(site))) is None:
+            return None
+        codon[marked].add(place)
+        return letters[cluster, place]
+
+    def key(cluster: int, site: Any, value: str) -> tuple[Any, ...]:
+        return site, value, *(letters[cluster, place] for place in codon[site])
+
+    for (site, value), cluster in zip(cells, clusters.tolist(), strict=True):
+        if (marker := known.get(key(cluster, site, value))) is None:
+            marker = reference.protein_marker(site, value, partial(usual, cluster, site))
+            known[key(cluster, site, value)] = marker
+        yield marker

@@ -21,6 +21,7 @@ LEAST_GAIN = 3
 # A shorter share of the sites is as likely to be one burst of mutations.
 LEAST_SPAN = 0.05
 BY_CHANCE = 0.02
+# Unlike a missing cell, this is equal to no row's code.
 NO_VALUE = -3
 
 
@@ -38,16 +39,12 @@ class Parents:
 
     def __init__(self, levels: Levels) -> None:
         self.levels = levels
-        encoding, labels = levels.variants.encoding, levels.posterior.labels[levels.counted]
-        having, _ = levels.variants[levels.counted].count(labels)
-        # The commonest value and its code are found together, as the largest of packed numbers.
-        width = len(encoding.values)
-        packed = having.astype(np.int64) * width + encoding.column_value
-        count, code = np.divmod(np.maximum.reduceat(packed, encoding.site_starts, axis=1), width)
-        consensus = np.where(count > 0, code, NO_VALUE).astype(encoding.codes.dtype)
-        telling = consensus.max(axis=0) > np.where(count > 0, code, width).min(axis=0)
-        self.sites = encoding.column_site[encoding.site_starts][telling]
-        self.consensus, self.clusters = consensus[:, telling], np.arange(len(consensus))
+        labels = levels.posterior.labels[levels.counted]
+        consensus = levels.variants[levels.counted].consensus(labels)
+        highest = consensus.max(axis=0)
+        self.sites = np.flatnonzero(((consensus < highest) & (consensus != MISSING)).any(axis=0))
+        self.consensus = np.where(consensus == MISSING, NO_VALUE, consensus)[:, self.sites]
+        self.clusters = np.arange(len(consensus))
 
         # A parent also looks like a mosaic, of its offspring and a relative. The real one is the
         # smaller and the better fitting, and once it is no parent the other is cleared.

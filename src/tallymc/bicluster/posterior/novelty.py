@@ -47,7 +47,7 @@ class Neighbours:
         self.near = np.full((n_rows, self.n_neighbours), -1)
         self.gaps = np.zeros(self.near.shape)
 
-        most = int(np.clip(CALIBRATION_ROWS * 10_000 // n_rows, 100, CALIBRATION_ROWS))
+        most = int(np.clip(CALIBRATION_ROWS * 10_000 // n_rows, 200, CALIBRATION_ROWS))
         sample = np.linspace(0, n_rows - 1, min(n_rows, most)).astype(int)
         self._measure(sample)
         spacing, near = self.gaps[sample, 0], self.near[sample]

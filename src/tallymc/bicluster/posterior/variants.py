@@ -92,6 +92,17 @@ class Variants:
         having[:, typical] = sizes - (member @ self.departs).toarray()[:, sites[typical]]
         return having, sizes - (member @ self.missing).toarray()[:, sites]
 
+    def consensus(self, groups: IntArray) -> IntArray:
+        """(group, site) the commonest code, or `MISSING` where no row has one."""
+        encoding, (having, _) = self.encoding, self.count(groups)
+        # A count and its code are packed into one number, so that one maximum finds both.
+        width = len(encoding.values)
+        packed = having.astype(np.int64) * width + encoding.column_value
+        count, code = np.divmod(np.maximum.reduceat(packed, encoding.site_starts, axis=1), width)
+        codes = np.tile(np.where(encoding.n_values, self.typical, MISSING), (len(having), 1))
+        codes[:, encoding.n_values > 1] = np.where(count > 0, code, MISSING)
+        return codes
+
     def compare(self, others: Self) -> tuple[FloatArray, FloatArray]:
         """(row, other) sites at which two rows differ, and sites at which both have a value."""
         absent, their_absent = (np.diff(v.missing.indptr).astype("f4") for v in (self, others))
