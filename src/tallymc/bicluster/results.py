@@ -71,12 +71,18 @@ class Results:
         return self._kept("clusters", cluster_table).copy()
 
     def row_table(self) -> pd.DataFrame:
-        """Each row's `cluster`, the `probability` that it belongs there, and `in_doubt`.
+        """Each row's cluster, and how sure that is.
 
+        Returns
+        -------
+        DataFrame
+            By row: its `cluster`; the `probability` that it belongs there; `in_doubt`, if the chains
+            disagree on that; and `mosaic`, `parents` and `breakpoints`, as in `mosaics`.
+
+        Notes
+        -----
         The probability is the share of draws that have the row in its cluster's counterpart, the
-        clusters of a draw being matched one to one with those of `labels_`. A row is in doubt if
-        the chains disagree on that share. `mosaic`, `parents` and `breakpoints` follow, as
-        `mosaics` describes them.
+        clusters of a draw being matched one to one with those of `labels_`.
         """
         rows, estimate = self.encoding_.rows.rename("id"), self.idata_["estimate"]
         names = {"cluster": "labels", "probability": "membership", "in_doubt": "in_doubt"}
@@ -103,9 +109,13 @@ class Results:
         return table.loc[table["mosaic"], ["cluster", "parents", "breakpoints"]]
 
     def site_table(self) -> pd.DataFrame:
-        """Every site: `n_values`, the share `missing`, its `status`, and `p_<status>` for each.
+        """Every site, with what it says about the clusters.
 
-        The status is the most probable one, or else says why the site was dropped.
+        Returns
+        -------
+        DataFrame
+            By site: `n_values`, the share `missing`, its `status`, and `p_<status>` for each. The
+            status is the most probable one, or else says why the site was dropped.
         """
         encoding, probability = self.encoding_, self.site_status()
         table = pd.DataFrame(
@@ -116,11 +126,26 @@ class Results:
         return table.join(probability.add_prefix("p_"))
 
     def cluster_count(self) -> pd.Series:
-        """p(k): the posterior probability of each number of clusters."""
+        """The posterior probability of each number of clusters.
+
+        Returns
+        -------
+        Series
+        """
         return summaries.cluster_count(self._posterior.partitions)
 
     def coclustering(self, rows: Any = None) -> pd.DataFrame:
-        """The probability that two rows share a cluster, for all rows or for those named."""
+        """The probability that two rows share a cluster.
+
+        Parameters
+        ----------
+        rows : sequence, optional
+            The names of the rows to compare. By default all.
+
+        Returns
+        -------
+        DataFrame of shape (n_rows, n_rows)
+        """
         names = self.encoding_.rows
         wanted = names if rows is None else pd.Index(rows)
         position = names.get_indexer(wanted)
@@ -135,7 +160,18 @@ class Results:
         return pd.DataFrame(coclustering(draws), wanted, wanted, copy=False)
 
     def point_estimate(self, loss: Loss = "vi") -> IntArray:
-        """(row,) labels of least expected loss: "binder", or "vi" (variation of information)."""
+        """The partition of least expected loss.
+
+        Parameters
+        ----------
+        loss : {"vi", "binder"}, default "vi"
+            Variation of information, or the number of pairs wrongly joined or parted.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Clusters are numbered from 0, largest first.
+        """
         draws = list(self._posterior.draws(effort=0.5))
         partitions = np.array([draw.labels for draw in draws])
         weights = np.array([draw.weight for draw in draws])
@@ -143,7 +179,12 @@ class Results:
         return least_loss(partitions, weights, starts, loss)
 
     def column_status(self) -> pd.DataFrame:
-        """The probability of each status, for each (site, value) column."""
+        """The probability of each status, for each (site, value) column.
+
+        Returns
+        -------
+        DataFrame of shape (n_columns, n_statuses)
+        """
         names = self._posterior.likelihood.status_names
         return pd.DataFrame(self._probability("column_status").T, self.encoding_.columns, names)
 
@@ -152,6 +193,10 @@ class Results:
 
         A site is strong if any of its columns is, and noise only if all are. In general it has the
         last of its columns' statuses, in the order of `statuses`.
+
+        Returns
+        -------
+        DataFrame of shape (n_varying_sites, n_statuses)
         """
         sites = self.encoding_.sites[self.encoding_.n_values > 1].rename("site")
         names = self._posterior.likelihood.status_names
@@ -302,21 +347,38 @@ class Results:
     def draw_classes(
         self, draws: int = 100, random_state: int | np.random.Generator | None = None
     ) -> xr.Dataset:
-        """Joint draws of the partition and the column classes C.
+        """Joint draws of the partition and the classes of the columns.
+
+        Parameters
+        ----------
+        draws : int, default 100
+            How many to make.
+        random_state : int or numpy.random.Generator, optional
+            The seed. By default a fresh one.
 
         Returns
         -------
-        `partition` (draw, row); `status` (draw, column), a position in the statuses; and
-        `property` (draw, cluster, column), a position in that status's properties, or -1 for a
-        cluster that the draw does not have.
+        xarray.Dataset
+            `partition` (draw, row); `status` (draw, column), a position in the statuses; and
+            `property` (draw, cluster, column), a position in that status's properties, or -1 for a
+            cluster that the draw does not have.
         """
         return summaries.draw_classes(self._posterior, draws, np.random.default_rng(random_state))
 
     def predict_proba(self, X: Any) -> pd.DataFrame:
         """For new rows, the probability of each cluster of `labels_`, and of a "new" cluster.
 
-        Sites are matched by name. These are the model's probabilities, which rest on the sites
-        that varied in the fit. `predict` and `predict_table` look for new lineages at every site.
+        These are the model's probabilities, which rest on the sites that varied in the fit.
+        `predict` and `predict_table` look for new lineages at every site.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_sites)
+            New rows. Sites are matched by name.
+
+        Returns
+        -------
+        DataFrame of shape (n_rows, n_clusters + 1)
         """
         codes, rows = self.encoding_.recode(X)
         numbers = self._levels.numbers
@@ -325,7 +387,21 @@ class Results:
         return table.iloc[:, [*numbers.argsort(), -1]]
 
     def predict(self, X: Any) -> IntArray:
-        """(row,) the most probable cluster of each new row, or -1 if the row is novel."""
+        """The most probable cluster of each new row, or -1 if the row is novel.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_sites)
+            New rows. Sites are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+
+        See Also
+        --------
+        predict_table : The same with distances, names at each level, and mosaics.
+        """
         return self._predictions(*self.encoding_.recode(X))["prediction"].to_numpy(copy=True)
 
     def predict_table(self, X: Any) -> pd.DataFrame:
@@ -362,18 +438,35 @@ class Results:
         return table.join(self._kept("parents", Parents).table(codes, table.index))
 
     def convergence_report(self) -> str:
-        """Whether the chains agree, in plain words."""
+        """Whether the chains agree, in plain words.
+
+        Returns
+        -------
+        str
+        """
         return str(self._posterior.idata.attrs["verdict"])
 
     def diagnostics(self) -> pd.DataFrame:
-        """R-hat and ESS by quantity. `attrs` has the distances between the chains."""
+        """R-hat and effective sample size of each quantity that is monitored.
+
+        Returns
+        -------
+        DataFrame
+            `r_hat` and `ess`. Its `attrs` have the distances between the chains.
+        """
         stored = self._posterior.idata["diagnostics"].to_dataset()
         table = stored[["r_hat", "ess"]].to_pandas()
         table.attrs = {name: float(item) for name, item in stored.items() if not item.ndim}
         return table
 
     def acceptance(self) -> pd.DataFrame:
-        """How often each move was `tried` and `accepted`. A Gibbs move counts if the row moved."""
+        """How often each move was tried and accepted.
+
+        Returns
+        -------
+        DataFrame
+            By move: `tried`, `accepted` and their `rate`. A Gibbs move counts if the row moved.
+        """
         stats: Any = self._posterior.idata.children.get("sample_stats", {})
         table = pd.DataFrame(
             {

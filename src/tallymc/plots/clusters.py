@@ -40,11 +40,24 @@ def plot_levels(fit: BiClustering, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     fit : BiClustering
+        A fitted or loaded model.
     ax : matplotlib Axes, optional
+        Where to draw. By default a new figure.
 
     Returns
     -------
     matplotlib Axes
+
+    See Also
+    --------
+    tallymc.BiClustering.cluster_table : The clusters and their support.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> table = tm.planted_clusters(40, 20, 2, random_state=0).table
+    >>> bc = tm.BiClustering(draws=50).fit(table)
+    >>> ax = tm.plots.plot_levels(bc)
     """
     clusters = fit.cluster_table()
     levels = clusters.groupby("level")
@@ -91,14 +104,28 @@ def plot_clustered_table(
     Parameters
     ----------
     fit : BiClustering
+        A fitted or loaded model.
     max_sites : int, default 50
+        The most sites to draw.
     ax : matplotlib Axes, optional
+        Where to draw. By default a new figure.
     level : str, optional
         A column of `levels_`. By default the clusters of `labels_`, by number.
 
     Returns
     -------
     matplotlib Axes
+
+    See Also
+    --------
+    tallymc.BiClustering.characteristic_values : The marked values.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> table = tm.planted_clusters(40, 20, 2, random_state=0).table
+    >>> bc = tm.BiClustering(draws=50).fit(table)
+    >>> ax = tm.plots.plot_clustered_table(bc)
     """
     ax = ax or new_axes(11, 7)
     rows = _rows_by_cluster(fit)
@@ -162,7 +189,30 @@ def run_edges(labels: np.ndarray) -> IntArray:
 
 
 def plot_coclustering(fit: BiClustering, ax: Axes | None = None) -> Axes:
-    """The probability that two rows share a cluster, with the rows grouped by cluster."""
+    """The probability that two rows share a cluster, with the rows grouped by cluster.
+
+    Parameters
+    ----------
+    fit : BiClustering
+        A fitted or loaded model.
+    ax : matplotlib Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    See Also
+    --------
+    tallymc.BiClustering.coclustering : The probabilities.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> table = tm.planted_clusters(40, 20, 2, random_state=0).table
+    >>> bc = tm.BiClustering(draws=50).fit(table)
+    >>> ax = tm.plots.plot_coclustering(bc)
+    """
     ax = ax or new_axes(8, 6.5)
     rows = _rows_by_cluster(fit)
     image = ax.imshow(fit.coclustering(fit.encoding_.rows[rows]), cmap="Blues", vmin=0, vmax=1)
@@ -176,7 +226,30 @@ def plot_coclustering(fit: BiClustering, ax: Axes | None = None) -> Axes:
 
 
 def plot_site_status(fit: BiClustering, ax: Axes | None = None) -> Axes:
-    """The probability of each status along the sites. Sites that do not vary are left blank."""
+    """The probability of each status along the sites. Sites that do not vary are left blank.
+
+    Parameters
+    ----------
+    fit : BiClustering
+        A fitted or loaded model.
+    ax : matplotlib Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    See Also
+    --------
+    tallymc.BiClustering.site_status : The probabilities.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> table = tm.planted_clusters(40, 20, 2, random_state=0).table
+    >>> bc = tm.BiClustering(draws=50).fit(table)
+    >>> ax = tm.plots.plot_site_status(bc)
+    """
     ax = ax or new_axes(11, 3.5)
     sites = fit.encoding_.sites
     probability = fit.site_status().reindex(sites, fill_value=0)
@@ -209,7 +282,30 @@ def plot_site_status(fit: BiClustering, ax: Axes | None = None) -> Axes:
 
 
 def plot_cluster_count(fit: BiClustering, ax: Axes | None = None) -> Axes:
-    """p(k), with each chain's own estimate of it as a dot."""
+    """The probability of each number of clusters, with each chain's own estimate as a dot.
+
+    Parameters
+    ----------
+    fit : BiClustering
+        A fitted or loaded model.
+    ax : matplotlib Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    See Also
+    --------
+    tallymc.BiClustering.cluster_count : The probabilities.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> table = tm.planted_clusters(40, 20, 2, random_state=0).table
+    >>> bc = tm.BiClustering(draws=50).fit(table)
+    >>> ax = tm.plots.plot_cluster_count(bc)
+    """
     ax = ax or new_axes(6, 3.5)
     probability = fit.cluster_count()
     counts = probability.index.to_numpy()

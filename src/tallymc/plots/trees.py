@@ -39,12 +39,15 @@ def plot_tree(
     Parameters
     ----------
     fit : BiClustering
+        A fitted or loaded model.
     tree : path or Bio.Phylo tree
         A Newick file.
     level : str, optional
         The column of `levels_` whose clusters are named and marked. By default that of `labels_`.
     max_sites : int, default 40
+        The most sites to draw.
     ax : matplotlib Axes, optional
+        Where to draw. By default a new figure.
 
     Returns
     -------
@@ -54,6 +57,16 @@ def plot_tree(
     See Also
     --------
     tallymc.BiClustering.tree_agreement : The agreement of every cluster.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> table = tm.planted_clusters(40, 20, 2, random_state=0).table
+    >>> bc = tm.BiClustering(draws=50).fit(table)
+    >>> import io
+    >>> from Bio import Phylo
+    >>> tree = Phylo.read(io.StringIO(f"({','.join(table.index)});"), "newick")
+    >>> ax = tm.plots.plot_tree(bc, tree)
     """
     ax, tree, level = ax or new_axes(13, 8), read_tree(tree), level or fit.labels_level_
     agreement, names = fit.tree_agreement(tree), fit.levels_
