@@ -76,7 +76,7 @@ class Results:
         Returns
         -------
         DataFrame
-            By row: its `cluster`; the `probability` that it belongs there; `in_doubt`, if the chains
+            By row: its `cluster`; the `probability` that it belongs there; `in_doubt`, if chains
             disagree on that; and `mosaic`, `parents` and `breakpoints`, as in `mosaics`.
 
         Notes
