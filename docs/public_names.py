@@ -22,6 +22,7 @@ def members_of(class_name: str) -> dict[str, str]:
     kind = resolve_name(class_name)
     ours = [base for base in kind.__mro__ if base.__module__.startswith("tallymc.")]
     foreign = {name for base in kind.__mro__ if base not in ours for name in vars(base)}
+    foreign |= {"logp", "support_point"}  # PyMC finds these on a distribution by name.
     found = {}
     for name in dict.fromkeys(name for base in ours for name in vars(base) if name[0] != "_"):
         member = getattr(kind, name)
