@@ -24,6 +24,7 @@ from .classifier.steps.dense_step import PoissonMetropolis as PoissonMetropolis
 from .classifier.steps.factor_step import FactorGibbs as FactorGibbs
 from .comparison import compare as compare
 from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import DataWarning as DataWarning
 from .errors import InputError as InputError
 from .io.alignments import read_alignment as read_alignment
 from .io.categories import read_categories as read_categories

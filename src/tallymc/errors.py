@@ -14,6 +14,10 @@ class ConvergenceWarning(UserWarning):
     """The chains disagree or are too short. The message says what to do."""
 
 
+class DataWarning(UserWarning):
+    """The data are not as the model assumes. The message says what was found, and what was done."""
+
+
 def name_some(names: Iterable[object], most: int = 5) -> str:
     """The first few names, quoted, and a count of the rest."""
     quoted = [repr(str(name)) for name in names]

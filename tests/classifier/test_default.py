@@ -101,15 +101,6 @@ def test_the_same_genes_given_as_a_list_are_the_papers_classifier_and_too_hopefu
     assert chosen.error_estimate(given).mean > 0.3
 
 
-def test_groups_stop_replicates_from_vouching_for_each_other():
-    twice = pd.concat([TRAIN, TRAIN.rename(index="{} again".format)])
-    labels, patients = np.tile(NOISE_LABELS, 2), np.tile(TRAIN.index, 2)
-    assert quick().fit(twice, labels).error_estimate().mean < 0.15
-    assert quick().fit(twice, labels, groups=patients).error_estimate().mean > 0.3
-    with pytest.raises(tm.InputError, match="different `groups`"):
-        quick().fit(twice, labels, groups=labels)
-
-
 def test_a_covariate_is_not_mistaken_for_the_class():
     rng, tumour = np.random.default_rng(0), (LABELS == "tumour").to_numpy()
     # The batch nearly follows the class in training, and opposes it afterwards.

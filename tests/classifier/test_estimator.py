@@ -102,9 +102,11 @@ def test_bad_settings_are_named(settings, message):
         paper(**settings).fit(COUNTS.assign(g1=0), LABELS)
 
 
-def test_a_missing_gene_is_named_when_depth_needs_it(fit):
-    with pytest.raises(tm.InputError, match="no gene 'g20'"):
-        fit.predict(NEW.drop(columns="g20"))
+def test_depth_keeps_its_scale_without_some_genes(fit):
+    fewer = NEW.drop(columns=NEW.columns[20:28])
+    np.testing.assert_allclose(fit.predict_proba(fewer), fit.predict_proba(NEW), atol=0.15)
+    with pytest.raises(tm.InputError, match=r"no gene 'g20'.*too few to estimate depth"):
+        fit.predict(NEW.iloc[:, :20])
 
 
 @pytest.mark.parametrize(

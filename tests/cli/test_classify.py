@@ -12,6 +12,7 @@ from tallymc.cli import inputs, main
 from tallymc.report.page import Page
 
 QUICK = "--draws", "200", "--seed", "3"
+FLAG = "fits_no_class"
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +31,14 @@ def test_the_command_gives_what_python_gives(result, files, tallymc):
     done = tallymc("predict", result / "fit.nc", files.new, "--out", "calls.csv")
     calls = pd.read_csv("calls.csv", index_col="sample")
     assert done.status == 0
-    assert list(calls) == ["prediction", "conditional_error", "p_control", "p_tumour"]
+    assert list(calls) == ["prediction", "conditional_error", "p_control", "p_tumour", FLAG]
     assert calls["prediction"].to_dict() == files.labels[20:].to_dict()
 
     shuffled = tm.read_labels(files.sheet).sample(frac=1, random_state=0)
     fit = tm.OptimalBayesianClassifier(draws=200, random_state=3)
     fit.fit(tm.read_counts(files.counts), shuffled)
     new = tm.read_counts(files.new)
-    np.testing.assert_allclose(calls.iloc[:, 2:], fit.predict_proba(new))
+    np.testing.assert_allclose(calls.iloc[:, 2:4], fit.predict_proba(new))
     np.testing.assert_allclose(calls["conditional_error"], fit.conditional_error(new))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,24 +14,22 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import BoolArray, FloatArray
+from tallymc.classifier import sharing
 from tallymc.classifier.diagnostic import DiagnosticMixin
 from tallymc.classifier.fitted import Fitted, Origin
 from tallymc.classifier.model.priors import MPPrior
 from tallymc.classifier.posterior import checks, decision, effects, error, trace
 from tallymc.classifier.posterior.error import ErrorEstimate
-from tallymc.classifier.preprocessing.data import Samples, TrainingData
+from tallymc.classifier.preprocessing.data import TrainingData
 from tallymc.classifier.preprocessing.screening import choose_genes
 from tallymc.classifier.preprocessing.tables import CountsMixin, Schema, by_sample, samples_in_rows
 from tallymc.classifier.settings import Settings, UnsavedPrior, from_json
-from tallymc.classifier.validation import correction
-from tallymc.errors import ConvergenceWarning, one_of
+from tallymc.classifier.validation import design, novelty, samples
+from tallymc.errors import ConvergenceWarning, DataWarning, one_of
 from tallymc.io.fits import write_fit
-from tallymc.progress import progress
 
 if TYPE_CHECKING:
     import pymc as pm
-
-_SAMPLES_PER_UPDATE = 500
 
 
 class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
@@ -106,9 +105,18 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : (sample, gene) raw counts, best as a DataFrame.
-        y : each sample's label. A Series is matched to the samples by name.
-        groups : each sample's patient or pair, to keep those together in internal folds.
+        X : DataFrame, AnnData or array-like of shape (n_samples, n_genes)
+            Raw counts.
+        y : Series, array-like or str
+            Each sample's label. A Series is matched by name, and a string names a column of an
+            AnnData's `obs`.
+        groups : Series, array-like or str, optional
+            Each sample's patient or pair, given as `y` is. A group stays together in every fold.
+            Repeats of one specimen are found from the counts, and join these groups.
+
+        Returns
+        -------
+        OptimalBayesianClassifier
         """
         # Each import of `fitting` loads PyMC, which a fit that only predicts does without.
         from tallymc.classifier.fitting import family_of
@@ -116,10 +124,11 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         X = samples_in_rows(X, y)
         settings, schema, table = self._read(X, y)
         groups = None if groups is None else pd.factorize(by_sample(groups, X, "group"))[0]
+        table, groups = design.with_repeats(table, groups)
         model, idata = family_of(settings).fit(table, groups, settings.rng("fit"))
         notes = X.attrs.get("notes", []) if isinstance(X, pd.DataFrame) else []
         trace.record_training(idata, settings, schema, table, groups, notes)
-        return self._adopt(idata, model)._warn_unless_converged()
+        return self._finish(idata, model, table, " Each set counts as one sample.")
 
     @classmethod
     def from_trace(
@@ -153,19 +162,24 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
             self = cls(prior=UnsavedPrior(model.name or "model"), **{"genes": "all", **settings})
             checked, schema, table = self._read(X, y)
             ours = DenseFamily(checked).read_own(model, idata, choose_genes(table, checked.genes))
-            groups = None
+            table, groups = design.with_repeats(table, None)
+            remark, recorded = (
+                " Your model counts them as independent.",
+                replace(table, repeats=None),
+            )
         else:
             self = cls(**vars(origin.settings) | settings | {"genes": origin.settings.genes})
             checked, schema, table = self._read(X, y)
             trace.require_same_table(table, origin.trace)
-            ours, groups = (
-                family_of(checked).read(model, idata, origin.trace),
-                trace.groups_of(origin.trace),
+            ours = family_of(checked).read(model, idata, origin.trace)
+            remark, groups = " Each set counts as one sample.", trace.groups_of(origin.trace)
+            table = recorded = replace(
+                table, repeats=trace.data_of(origin.trace, all_genes=True).repeats
             )
-            if "folds" in origin.trace:
-                ours["folds"] = origin.trace["folds"].to_dataset()
-        trace.record_training(ours, checked, schema, table, groups, [])
-        return self._adopt(ours, model)._warn_unless_converged()
+            for name in {"folds", "left_out_batches"} & set(origin.trace):
+                ours[name] = origin.trace[name].to_dataset()
+        trace.record_training(ours, checked, schema, recorded, groups, [])
+        return self._finish(ours, model, table, remark)
 
     @classmethod
     def from_idata(cls, idata: xr.DataTree) -> Self:
@@ -180,9 +194,9 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
 
     def _adopt(self, idata: xr.DataTree, model: pm.Model | None) -> Self:
         self._fitted = Fitted(idata, model)
-        data, columns = trace.data_of(idata), self._fitted.schema.columns
+        columns = self._fitted.schema.columns
         self.trace_ = idata
-        self.classes_, self.genes_ = data.labels, data.genes.tolist()
+        self.classes_, self.genes_ = trace.labels_of(idata), trace.genes_of(idata).tolist()
         self.class_prior_ = trace.class_prior_of(idata).mean
         self.converged_ = trace.verdict_of(idata).converged
         self.n_features_in_ = len(columns)
@@ -191,7 +205,16 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
             self.feature_names_in_ = columns.to_numpy(object)
         return self
 
-    def _warn_unless_converged(self) -> Self:
+    def _finish(
+        self, idata: xr.DataTree, model: pm.Model, table: TrainingData, remark: str
+    ) -> Self:
+        """Adopt a new trace, and warn of what it found. `remark` says what became of repeats."""
+        novelty.add_yardsticks(idata)
+        self._adopt(idata, model)
+        if repeats := design.repeats_note(table):
+            warnings.warn(repeats + remark, DataWarning, stacklevel=3)
+        if "folds" in idata and (caveat := idata["folds"].attrs["caveat"]):
+            warnings.warn(caveat, DataWarning, stacklevel=3)
         if not self.converged_:
             warnings.warn(self.convergence_report(), ConvergenceWarning, stacklevel=3)
         return self
@@ -204,7 +227,7 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
     @property
     def model_(self) -> pm.Model:
         """The PyMC model."""
-        return self._fit.model(self.prior)
+        return self._fit.require_training("model_").model(self.prior)
 
     @property
     def prior_(self) -> MPPrior:
@@ -217,28 +240,55 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
     @property
     def idata_(self) -> xr.DataTree:
         """`trace_`, completed on first use with the groups for ArviZ's LOO, checks and plots."""
-        return self._fit.for_arviz(self.prior)
+        return self._fit.require_training("idata_").for_arviz(self.prior)
 
     def convergence_report(self) -> str:
         """R-hat and effective sample size in words, with what to do if they are poor."""
         return str(trace.verdict_of(self._fit.idata))
 
-    def _samples(self, X: Any) -> Samples:
-        return self._fit.schema.samples(X, np.array(self.genes_, dtype=object))
-
     def class_log_density(self, X: Any) -> FloatArray:
         """(sample, class) log p(x | class, training data), the effective densities."""
-        samples, parts = self._samples(X), []
-        with progress("Classifying", len(samples)) as advance:
-            for start in range(0, len(samples), _SAMPLES_PER_UPDATE):
-                rows = samples.rows(slice(start, start + _SAMPLES_PER_UPDATE))
-                parts.append(self._fit.predictive.log_density(rows))
-                advance(len(rows))
-        return np.concatenate(parts)
+        return self._fit.predictor.log_density(self._fit.read(X))
 
     def predict_proba(self, X: Any) -> FloatArray:
         """(sample, class) probabilities. Each sample is treated as new, even a training one."""
-        return correction.probabilities(self._fit.idata, self.class_log_density(X))
+        return self._fit.predictor.calls(self._fit.read(X)).probability
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """All that is said of each new sample, as `tallymc predict` writes it.
+
+        Parameters
+        ----------
+        X : DataFrame, AnnData or array-like of shape (n_samples, n_genes)
+            Raw counts. Missing genes and covariates are integrated out, with a `DataWarning`.
+
+        Returns
+        -------
+        DataFrame
+            By sample: the `prediction`, the chance that it is wrong (`conditional_error`), each
+            class's probability (`p_<class>`), and `fits_no_class`.
+
+        See Also
+        --------
+        adapt : For samples of another study or batch.
+
+        Examples
+        --------
+        >>> import tallymc as tm
+        >>> counts, labels = tm.studies.simulate_transcriptome(12, 200)
+        >>> clf = tm.OptimalBayesianClassifier().fit(counts[:20], labels)
+        >>> list(clf.predict_table(counts[20:]))
+        ['prediction', 'conditional_error', 'p_control', 'p_tumour', 'fits_no_class']
+        """
+        new = self._fit.read(X)
+        probability, flags = self._fit.predictor.calls(new)
+        columns = {
+            "prediction": self.classes_[probability.argmax(axis=1)],
+            "conditional_error": decision.conditional_error(probability),
+            **{f"p_{label}": p for label, p in zip(self.classes_, probability.T, strict=True)},
+            "fits_no_class": flags,
+        }
+        return pd.DataFrame(columns, new.names)
 
     def predict(self, X: Any) -> np.ndarray:
         """(sample,) the most probable class."""
@@ -271,18 +321,59 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
             Its `source` says which of the two it is.
         """
         one_of("source", source, ("auto", "posterior"))
-        fit, rng = self._fit, self._fit.settings.rng("error")
         if classifier is None or classifier is self:
-            if source == "auto" and "folds" in fit.idata:
-                return correction.error_from_folds(fit.idata, rng)
-            rule = error.optimal_rule(fit.predictive, self.class_prior_)
-        else:
-            from tallymc.classifier import rivals
+            return self._fit.own_error(source, draws)
+        from tallymc.classifier import rivals
 
-            if source == "auto" and isinstance(trace.gene_choice(fit.idata), int):
-                return rivals.rival_error(fit.idata, classifier, rng)
-            rule = rivals.rule_of(classifier, trace.data_of(fit.idata))
+        fit = self._fit.require_training("Judging another classifier")
+        rng = fit.settings.rng("error")
+        if source == "auto" and isinstance(trace.gene_choice(fit.idata), int):
+            return rivals.rival_error(fit.idata, classifier, rng)
+        rule = rivals.rule_of(classifier, trace.data_of(fit.idata))
         return error.posterior_error(fit.idata, fit.predictive, rule, rng, draws)
+
+    def sample_table(self) -> pd.DataFrame:
+        """What the fit found out about each training sample.
+
+        Returns
+        -------
+        DataFrame
+            By sample: its `label`; the `held_out_probability` of that label, from the fit that
+            left it out; its `depth`; a `replicate_group` that it shares with its repeats and its
+            declared group; whether it is `atypical`, as `fits_no_class` would say of it; its
+            `held_out_call`; and whether it is `probably_mislabelled`.
+
+        See Also
+        --------
+        batch_table, tallymc.plots.plot_samples
+
+        Examples
+        --------
+        >>> import tallymc as tm
+        >>> counts, labels = tm.studies.simulate_transcriptome(10, 200, log_fold_change=2)
+        >>> labels["sample001"] = {"tumour": "control", "control": "tumour"}[labels["sample001"]]
+        >>> table = tm.OptimalBayesianClassifier().fit(counts, labels).sample_table()
+        >>> table["held_out_probability"].idxmin()
+        'sample001'
+        """
+        fit = self._fit.require_training("sample_table")
+        return samples.sample_table(fit.idata, fit.tested(self.prior))
+
+    def batch_table(self) -> pd.DataFrame:
+        """How the classes fall among the levels of each factor in `covariate_columns`.
+
+        Returns
+        -------
+        DataFrame
+            By factor and level: the number of training samples of each class, and the share of
+            them that is called wrongly when that level is left out of training (`left_out_error`).
+            It is NaN where a class would vanish with the level.
+
+        See Also
+        --------
+        sample_table
+        """
+        return samples.batch_table(self._fit.require_training("batch_table").idata)
 
     def gene_effects(self, probability: float = 0.9) -> pd.DataFrame:
         """The modelled genes, with those that carry most of the decision first.
@@ -293,11 +384,12 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         the classes that it is `higher_in` and `lower_in`; and the `log2_fold_change` between
         those, with the `lower` and `upper` ends of an interval of this `probability`.
         """
-        return effects.gene_effects(self._fit.idata, self._fit.predictive, probability)
+        fit = self._fit.require_training("gene_effects")
+        return effects.gene_effects(fit.idata, fit.predictive, probability)
 
     def fits_no_class(self, X: Any) -> BoolArray:
         """(sample,) true where a sample is far from every class, so that its call means little."""
-        return self._fit.novelty.flags(self._samples(X))
+        return self._fit.predictor.excess(self._fit.read(X)) > 1
 
     def check_fit(
         self, statistic: str | checks.Statistic = "iqr", probability: float = 0.95
@@ -316,11 +408,28 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         `observed`, `lower`, `upper` and the mid-`p_value`, by label and gene. A p-value near 0
         or 1 marks a misfit.
         """
-        self._fit.add_replicates()
+        self._fit.require_training("check_fit").add_replicates()
         return checks.check_fit(self.trace_, statistic, probability)
 
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the whole fit, training counts included, to a netCDF file for `tallymc.load`."""
-        if callable(self.prior):
-            self._fit.add_log_prior(self.prior)  # A loaded fit will lack the code for it.
-        write_fit(self._fit.idata, path, overwrite=overwrite)
+    def save(
+        self, path: str | PathLike[str], *, overwrite: bool = False, prediction_only: bool = False
+    ) -> None:
+        """Write the fit to a netCDF file for `tallymc.load`.
+
+        Parameters
+        ----------
+        path : str or path
+        overwrite : bool, default False
+            Replace a file that is already there.
+        prediction_only : bool, default False
+            Leave out the training counts, the samples' names and the draws, so that the file can
+            be sent to another laboratory. It still predicts, adapts and states its error.
+        """
+        fit = self._fit
+        if prediction_only:
+            idata = sharing.for_prediction(fit.predictor, fit.own_error())
+        else:
+            idata = fit.idata
+            if callable(self.prior) and "posterior" in idata:
+                fit.add_log_prior(self.prior)  # A loaded fit will lack the code for it.
+        write_fit(idata, path, overwrite=overwrite)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
-from tallymc.classifier.posterior import checks, trace
+from tallymc.classifier.posterior import checks, error, trace
 from tallymc.classifier.posterior.predictive import Predictive, predictive_of
-from tallymc.classifier.preprocessing.tables import Schema
+from tallymc.classifier.prediction import Predictor
+from tallymc.classifier.preprocessing.repeats import find_repeats
+from tallymc.classifier.preprocessing.tables import NewSamples, Schema
 from tallymc.classifier.settings import Settings
-from tallymc.classifier.validation.novelty import Novelty
+from tallymc.classifier.validation import correction
+from tallymc.classifier.validation.folds import assign_folds
+from tallymc.errors import DataWarning
 from tallymc.sampling.settings import free_label_dimension
 
 if TYPE_CHECKING:
@@ -19,6 +26,7 @@ if TYPE_CHECKING:
 
     from tallymc.classifier.fitting import Family
 
+_FOLDS = 5
 _GROUPS_OF_DRAWS = "posterior", "posterior_predictive", "log_likelihood", "log_prior", "predictive"
 
 
@@ -54,6 +62,7 @@ class Fitted:
 
     @cached_property
     def predictive(self) -> Predictive:
+        self.require_training("This")
         return predictive_of(self.idata)
 
     @cached_property
@@ -61,8 +70,53 @@ class Fitted:
         return trace.schema_of(self.idata)
 
     @cached_property
-    def novelty(self) -> Novelty:
-        return Novelty(self.idata)
+    def predictor(self) -> Predictor:
+        return Predictor(self.idata)
+
+    def require_training(self, purpose: str) -> Fitted:
+        """This fit, unless it was saved for prediction only."""
+        trace.require_training(self.idata, purpose)
+        return self
+
+    def read(self, table: object) -> NewSamples:
+        """New samples, with a warning of whatever they lack."""
+        new = self.predictor.read(table)
+        for note in new.notes:
+            warnings.warn(note, DataWarning, stacklevel=3)
+        return new
+
+    def repeats_of(self, table: object) -> pd.Series:
+        """For each new sample whose counts repeat a training sample's, that sample's name."""
+        ours, new = trace.data_of(self.idata, all_genes=True), self.predictor.read(table)
+        counts = np.vstack([ours.counts[:, new.columns >= 0], new.table.counts])
+        # The new samples' classes are unknown, so they set no scale.
+        groups = find_repeats(counts, np.r_[ours.label_index, -1 - np.arange(len(new.names))])
+        names = pd.Series(ours.samples).groupby(groups[: len(ours)]).first()
+        theirs = pd.Series(groups[len(ours) :], new.names)
+        return theirs[theirs.isin(names.index)].map(names)
+
+    def own_error(self, source: str = "auto", draws: int = error.DRAWS) -> error.ErrorEstimate:
+        """See `OptimalBayesianClassifier.error_estimate`."""
+        idata, rng = self.idata, self.settings.rng("error")
+        if source == "auto" and "error" in idata:
+            return error.ErrorEstimate.of(idata.children["error"], trace.labels_of(idata))
+        if source == "auto" and "folds" in idata:
+            return correction.error_from_folds(idata, rng)
+        self.require_training("The posterior of the error")
+        rule = error.optimal_rule(self.predictive, trace.class_prior_of(idata).mean)
+        return error.posterior_error(idata, self.predictive, rule, rng, draws)
+
+    def tested(self, prior: object) -> correction.Tested | None:
+        """The held-out samples. A fit without folds runs some, if it has its prior's code."""
+        if "folds" in self.idata:
+            return correction.held_out_of(self.idata)
+        if not self.settings.with_code(prior).has_code:
+            return None
+        table, groups = trace.data_of(self.idata, all_genes=True), trace.groups_of(self.idata)
+        folds = assign_folds(table, groups, _FOLDS, rng := self.settings.rng("folds"))
+        return correction.held_out_of(
+            self.idata, self.family(prior).tested_in(folds, table, groups, rng)
+        )
 
     def family(self, prior: object) -> Family:
         # This imports PyMC, which predicting does without.

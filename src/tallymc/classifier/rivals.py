@@ -104,6 +104,7 @@ def rival_error(idata: xr.DataTree, rival: Any, rng: np.random.Generator) -> Err
     tested = folds != ALWAYS_TRAINING
     wrong = held_out(table, folds, scores)[tested].argmax(axis=1) != table.label_index[tested]
     members = np.eye(len(table.labels))[table.label_index[tested]]
+    members *= idata["folds"]["weight"].to_numpy()[tested, None]
     # Jeffreys's prior, shared out among the classes.
     pseudo = 0.5 / len(table.labels)
     rates = rng.beta(

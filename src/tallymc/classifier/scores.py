@@ -16,7 +16,7 @@ from tallymc.classifier.estimator import OptimalBayesianClassifier
 from tallymc.classifier.fitted import Fitted
 from tallymc.classifier.fitting import Family, family_of
 from tallymc.classifier.posterior import trace
-from tallymc.classifier.posterior.predictive import predictive_of
+from tallymc.classifier.posterior.predictive import densities_of
 from tallymc.classifier.preprocessing.data import Samples, TrainingData
 from tallymc.classifier.settings import Settings
 from tallymc.classifier.validation import correction
@@ -64,7 +64,7 @@ def leave_one_out(fit: OptimalBayesianClassifier) -> ELPDData:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Estimated shape parameter")
         loo = az.loo(fit.trace_, pointwise=True)
-    table = trace.data_of(fit.trace_, all_genes=True)
+    table = trace.data_of(fit.trace_, all_genes=True).pooled()
     settings = replace(_settings(fit), genes=fit.genes_)
     if settings.prior == "calibrated":
         settings = replace(settings, prior=fit.prior_)
@@ -109,7 +109,9 @@ def _our_probabilities(fit: OptimalBayesianClassifier, folds: pd.Series) -> pd.D
         )
         _, idata = family.fit(rest, own_groups, rng, short=True)
         samples = on_genes(new, table, trace.data_of(idata))
-        return correction.probabilities(idata, predictive_of(idata).log_density(samples))
+        idata["training"] = trace.design_of(rest)
+        log_density = densities_of(idata).log_density(samples)
+        return correction.probabilities(idata, log_density, samples.covariates)
 
     return pd.DataFrame(held_out(table, folds[table.samples].to_numpy(), measure), table.samples)
 

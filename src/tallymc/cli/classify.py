@@ -122,7 +122,6 @@ def _parse_genes(text: str) -> str | int | list[str]:
 def predict_samples(
     fit: tm.OptimalBayesianClassifier, files: list[Path], sheet: Path | None, reading: Options
 ) -> tuple[pd.DataFrame, list[str]]:
-    from tallymc.classifier.posterior.decision import conditional_error
     from tallymc.classifier.posterior.trace import schema_of
     from tallymc.cli import inputs
 
@@ -135,12 +134,7 @@ def predict_samples(
     elif absent := [name for name in numeric if name not in counts]:
         raise tm.InputError(f"The fit uses {name_some(absent)}: give a sheet with --samples.")
 
-    probability = fit.predict_proba(counts)
-    if len(strange := counts.index[fit.fits_no_class(counts)]):
+    table = fit.predict_table(counts)
+    if len(strange := table.index[table["fits_no_class"]]):
         warn(f"Far from every class, so that the call means little: {name_some(strange, 20)}.")
-    table = counts.index.to_frame(index=False).assign(
-        prediction=fit.classes_[probability.argmax(axis=1)],
-        conditional_error=conditional_error(probability),
-    )
-    table[[f"p_{label}" for label in fit.classes_]] = probability
-    return table, counts.attrs["notes"]
+    return table.reset_index(), counts.attrs["notes"]

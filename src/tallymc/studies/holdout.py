@@ -10,9 +10,10 @@ import pandas as pd
 
 from tallymc.arrays import IntArray
 from tallymc.classifier.posterior.decision import ClassPrior
+from tallymc.classifier.preprocessing.counts import as_table
 from tallymc.classifier.preprocessing.data import TrainingData
 from tallymc.classifier.preprocessing.depth import RankedCounts
-from tallymc.classifier.preprocessing.tables import Schema, as_frame, by_sample, samples_in_rows
+from tallymc.classifier.preprocessing.tables import Schema, by_sample, samples_in_rows
 from tallymc.errors import InputError, name_some
 from tallymc.studies.running import Study, check_classifiers, conditions_of, run_study
 from tallymc.studies.simulators import Seed
@@ -201,7 +202,7 @@ def holdout_study(
     (12, 6)
     """
     counts = samples_in_rows(counts, labels)
-    frame, labels = as_frame(counts), by_sample(labels, counts, "label")
+    frame, labels = as_table(counts), by_sample(labels, counts, "label")
     if random_genes is None and not (mean_count is None and depth_column is None):
         raise InputError(
             "mean_count and depth_column go with random_genes. Without it, give such settings to "

@@ -8,12 +8,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from tallymc.classifier.fitting.family import FOLDS, Densities, Family
+from tallymc.classifier.fitting.family import FOLDS, Family
 from tallymc.classifier.model.factor import FEW_GENES, build_model, constants_of
 from tallymc.classifier.model.priors import FactorPrior
 from tallymc.classifier.posterior.decision import ClassPrior
 from tallymc.classifier.posterior.factor_density import FactorDensity, predictive_group
-from tallymc.classifier.posterior.predictive import predictive_of
+from tallymc.classifier.posterior.predictive import Densities, densities_of
 from tallymc.classifier.posterior.trace import assemble, data_of
 from tallymc.classifier.preprocessing.data import TrainingData
 from tallymc.classifier.preprocessing.empirical_bayes import AUTO_GENES, Hyperparameters, learn
@@ -96,7 +96,7 @@ class FactorFamily(Family):
         elif (graph := self._declare(data, learnt)).is_compiled:
             model = graph.regressions()
         else:
-            return data, predictive_of(self._sampled(graph, data, learnt, rng, short=True))
+            return data, densities_of(self._sampled(graph, data, learnt, rng, short=True))
         return data, FactorDensity.from_moments(data, learnt, approximate(model)[0])
 
     def read(self, model: pm.Model, drawn: xr.DataTree, origin: xr.DataTree) -> xr.DataTree:

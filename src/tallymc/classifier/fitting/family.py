@@ -1,7 +1,9 @@
 """What fitting asks of a family of models, and the folds that every family shares."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Protocol
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import pymc as pm
@@ -9,19 +11,18 @@ import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.classifier.posterior.decision import ClassPrior
+from tallymc.classifier.posterior.predictive import Densities
 from tallymc.classifier.preprocessing.data import Samples, TrainingData
+from tallymc.classifier.preprocessing.repeats import merged
 from tallymc.classifier.settings import Settings
-from tallymc.classifier.validation.correction import folds_group
-from tallymc.classifier.validation.folds import assign_folds, held_out, on_genes
+from tallymc.classifier.validation import design
+from tallymc.classifier.validation.correction import folds_group, left_out_group
+from tallymc.classifier.validation.folds import ALWAYS_TRAINING, assign_folds, held_out, on_genes
+from tallymc.errors import InputError
 from tallymc.sampling.threads import one_blas_thread
 
 # For a refit that samples. Ten lose less of a small training set, where refits are cheap.
 FOLDS = 5
-
-
-class Densities(Protocol):
-    def log_density(self, samples: Samples) -> FloatArray:
-        """(sample, class) log p(x | class, training data)."""
 
 
 class Family(ABC):
@@ -75,21 +76,64 @@ class Family(ABC):
         short: bool = False,
     ) -> tuple[pm.Model, xr.DataTree]:
         """Every step that sees the labels: the model's trace, and the folds that correct it."""
-        model, idata = self.sample(table, rng, short=short)
-        if number := self.n_folds(table):
-            folds = assign_folds(table, groups, number, self.settings.rng("folds"))
-            log_density = held_out(
-                table,
-                folds,
-                lambda rest, new: self.held_out_density(rest, new, rng),
-                threaded=self.refits_in_threads,
+        number = self.n_folds(table)
+        folds = assign_folds(table, groups, number or FOLDS, self.settings.rng("folds"))
+        if number and (folds == ALWAYS_TRAINING).all():
+            raise InputError(
+                "No sample can be held out to test the fit, because a class would vanish with it. "
+                "A class needs two samples, in different `groups`; or name the genes and use "
+                f'prior="paper". {design.repeats_note(table)}'.strip()
             )
-            idata["folds"] = folds_group(table, folds, log_density)
+        model, idata = self.sample(table.pooled(), rng, short=short)
+        if number or not design.is_plain(table, groups):
+            idata["folds"] = tested = self.tested_in(folds, table, groups, rng)
+            weights = tested["weight"].to_numpy()
+            if not short and (by_term := self._without_levels(table, groups, weights, rng)):
+                idata["left_out_batches"] = left_out_group(table, by_term, weights)
         return model, idata
+
+    def tested_in(
+        self,
+        folds: IntArray,
+        table: TrainingData,
+        groups: IntArray | None,
+        rng: np.random.Generator,
+    ) -> xr.Dataset:
+        """A `folds` group."""
+        measure = partial(self.held_out_density, rng=rng)
+        log_density = held_out(table, folds, measure, threaded=self.refits_in_threads)
+        return folds_group(table, folds, log_density, groups)
 
     def held_out_density(
         self, table: TrainingData, new: Samples, rng: np.random.Generator
     ) -> FloatArray:
         """(sample, class) log densities of samples on all the table's genes, from a refit to it."""
-        data, densities = self.refit(table, rng)
+        data, densities = self.refit(table.pooled(), rng)
         return densities.log_density(on_genes(new, table, data))
+
+    def _without_levels(
+        self,
+        table: TrainingData,
+        groups: IntArray | None,
+        weights: FloatArray,
+        rng: np.random.Generator,
+    ) -> dict[int, FloatArray]:
+        """For each factor that allows it, log densities from refits that lack a sample's level."""
+        coding, by_term = table.coding, {}
+
+        def as_new_level(term: int, rest: TrainingData, new: Samples) -> FloatArray:
+            data, densities = self.refit(rest.pooled(), rng)
+            covariance = np.atleast_2d(np.cov(rest.covariates.T, ddof=0))
+            spread = coding.spread(covariance, np.arange(len(coding.terms)) == term)
+            design = np.where(coding.owners == term, rest.covariates.mean(axis=0), new.covariates)
+            new = replace(on_genes(new, rest, data), covariates=design)
+            return densities.widened(spread).log_density(new)
+
+        for term in coding.factors:
+            levels = coding.levels_of(table.covariates, term)
+            together = levels if groups is None else merged(levels, groups)
+            folds = assign_folds(table, together, FOLDS, self.settings.rng("batches"))
+            if weights[folds != ALWAYS_TRAINING].any():
+                measure = partial(as_new_level, term)
+                by_term[term] = held_out(table, folds, measure, threaded=self.refits_in_threads)
+        return by_term

@@ -16,6 +16,7 @@ from tallymc.classifier.posterior.integration import (
     integrate,
     integrate_each,
 )
+from tallymc.classifier.preprocessing.covariates import Spread
 from tallymc.classifier.preprocessing.data import Samples
 from tallymc.sampling.compiled import kernel
 
@@ -269,7 +270,59 @@ class MixtureDensities:
     """The effective densities of classes that each have a mixture of latent Student-ts."""
 
     def __init__(self, by_class: Iterable[Components]) -> None:
-        self._mixtures = [LatentMixture(components.balanced()) for components in by_class]
+        self.components = list(by_class)
+
+    @staticmethod
+    def of(group: xr.DataTree) -> "MixtureDensities":
+        arrays = [group[name].values for name in Components._fields]
+        return MixtureDensities(Components(*parts) for parts in zip(*arrays, strict=True))
+
+    @cached_property
+    def _mixtures(self) -> list[LatentMixture]:
+        return [LatentMixture(components.balanced()) for components in self.components]
+
+    @cached_property
+    def location(self) -> FloatArray:
+        return np.array([one.location.mean(axis=0) for one in self.components])
+
+    @cached_property
+    def effect(self) -> FloatArray:
+        return np.mean([one.effect.mean(axis=0) for one in self.components], axis=0)
+
+    @cached_property
+    def _covariance(self) -> FloatArray:
+        return np.mean([one.pooled().scale[0] for one in self.components], axis=0)
+
+    @property
+    def total_variance(self) -> FloatArray:
+        return np.diag(self._covariance)
+
+    def discriminant(self, difference: FloatArray, noise: FloatArray) -> FloatArray:
+        return np.linalg.solve(self._covariance + np.diag(noise), difference)
+
+    def marginal(self, genes: IntArray) -> "MixtureDensities":
+        if len(genes) == self.location.shape[1]:
+            return self
+        return MixtureDensities(
+            Components(location[:, genes], scale[:, genes][..., genes], dof, effect[..., genes])
+            for location, scale, dof, effect in self.components
+        )
+
+    def shifted(self, shift: FloatArray) -> "MixtureDensities":
+        return MixtureDensities(
+            one._replace(location=one.location + shift) for one in self.components
+        )
+
+    def widened(self, spread: Spread) -> "MixtureDensities":
+        def added(effect: FloatArray) -> FloatArray:
+            known = spread.known @ effect
+            return known.mT @ known + spread.variance(effect)[:, None] * np.eye(effect.shape[-1])
+
+        if not len(spread.known):
+            return self
+        return MixtureDensities(
+            one._replace(scale=one.scale + added(one.effect)) for one in self.components
+        )
 
     def log_density(self, samples: Samples, *, rough: bool = False) -> FloatArray:
         return np.column_stack([mix.log_density(samples, rough=rough) for mix in self._mixtures])
@@ -279,13 +332,12 @@ class DensePredictive(MixtureDensities):
     """See `Predictive`."""
 
     def __init__(self, idata: xr.DataTree) -> None:
-        self._posterior, group = idata["posterior"].to_dataset(), idata["predictive"]
-        arrays = [group[name].values for name in Components._fields]
-        super().__init__(Components(*parts) for parts in zip(*arrays, strict=True))
+        self._posterior = idata["posterior"].to_dataset()
+        super().__init__(MixtureDensities.of(idata.children["predictive"]).components)
 
     @cached_property
     def _draws(self) -> list[Components]:
-        return [_normal_components(self._posterior, label) for label in range(len(self._mixtures))]
+        return [_normal_components(self._posterior, label) for label in range(len(self.components))]
 
     def likelihood_draws(self, affordable: int) -> int:
         # Prior sensitivity pairs the likelihood with the log prior of every draw.

@@ -6,9 +6,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tallymc.classifier.posterior.predictive import Predictive
+from tallymc.arrays import FloatArray
+from tallymc.classifier.posterior.predictive import Densities, Predictive
 from tallymc.classifier.posterior.trace import data_of
 from tallymc.errors import InputError
+
+
+def separations(densities: Densities, depth: float) -> FloatArray:
+    """(pair,) squared Mahalanobis distances between the classes, for samples of this depth."""
+    distances = []
+    for first, second in combinations(densities.location, 2):
+        poisson_variance = 2 / (depth * (np.exp(first) + np.exp(second)))
+        distances.append(
+            (first - second) @ densities.discriminant(first - second, poisson_variance)
+        )
+    return np.array(distances)
 
 
 def gene_effects(idata: xr.DataTree, predictive: Predictive, probability: float) -> pd.DataFrame:

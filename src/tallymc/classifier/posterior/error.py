@@ -40,8 +40,11 @@ class ErrorEstimate:
     class_prior : the class probabilities that weigh `by_class` into `mean`.
     mcse : the Monte Carlo standard error of `mean`.
     method : how the estimate was made, in words.
-    source : "posterior" if it was computed from the model's draws, as in the paper, or "folds" if
-        from refits that were tested on held-out samples.
+    source : "posterior" if it was computed from the model's draws, as in the paper; "folds" if
+        from refits that were tested on held-out samples; "adaptation" if from those and the
+        unlabelled samples of a new study.
+    unknown : why some classes have an unknown error, or nothing. They have NaN in `by_class`, and
+        in `draws` any rate from 0 to 1.
     """
 
     draws: FloatArray
@@ -49,7 +52,8 @@ class ErrorEstimate:
     class_prior: pd.Series
     mcse: float
     method: str
-    source: Literal["posterior", "folds"] = "posterior"
+    source: Literal["posterior", "folds", "adaptation"] = "posterior"
+    unknown: str = ""
 
     @property
     def mean(self) -> float:
@@ -73,7 +77,31 @@ class ErrorEstimate:
         lower, upper = np.quantile(self.draws, [(1 - probability) / 2, (1 + probability) / 2])
         return float(lower), float(upper)
 
+    def to_dataset(self) -> xr.Dataset:
+        return xr.Dataset(
+            {
+                "draws": ("error_draw", self.draws),
+                "by_class": ("label", self.by_class.to_numpy()),
+                "class_prior": ("label", self.class_prior.to_numpy()),
+                "mcse": self.mcse,
+            },
+            attrs={"method": self.method, "source": self.source, "unknown": self.unknown},
+        )
+
+    @classmethod
+    def of(cls, group: xr.DataTree, labels: np.ndarray) -> "ErrorEstimate":
+        index = pd.Index(labels, name="label")
+        return cls(
+            group["draws"].to_numpy(),
+            pd.Series(group["by_class"].to_numpy(), index, name="error"),
+            pd.Series(group["class_prior"].to_numpy(), index, name="class_prior"),
+            group["mcse"].item(),
+            *(group.attrs[name] for name in ("method", "source", "unknown")),
+        )
+
     def __repr__(self) -> str:
+        if self.unknown:
+            return f"ErrorEstimate(unknown. {self.unknown})"
         lower, upper = self.interval()
         return (
             f"ErrorEstimate(mean={self.mean:.3f}, rmse={self.rmse:.3f}, "

@@ -6,7 +6,7 @@ draws, whose noise grows with the number of genes.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -15,6 +15,7 @@ import xarray as xr
 from scipy import special
 
 from tallymc.arrays import LARGEST_COUNT, FloatArray, IntArray
+from tallymc.classifier.preprocessing.covariates import Spread
 from tallymc.classifier.preprocessing.data import Samples, TrainingData
 from tallymc.classifier.preprocessing.empirical_bayes import Hyperparameters
 from tallymc.classifier.preprocessing.variational import Moments, Sites
@@ -71,6 +72,34 @@ class FactorDensity:
             ),
             variance=moments.variance + of_means,
         )
+
+    @classmethod
+    def of(cls, group: xr.DataTree) -> Self:
+        return cls(*(group[field.name].to_numpy() for field in fields(cls)))
+
+    def marginal(self, genes: IntArray) -> Self:
+        return type(self)(*(getattr(self, field.name)[..., genes] for field in fields(self)))
+
+    def shifted(self, shift: FloatArray) -> Self:
+        return replace(self, location=self.location + shift)
+
+    def widened(self, spread: Spread) -> Self:
+        loadings = np.vstack([self.loadings, spread.known @ self.effect])
+        return replace(
+            self, loadings=loadings, variance=self.variance + spread.variance(self.effect)
+        )
+
+    def discriminant(self, difference: FloatArray, noise: FloatArray) -> FloatArray:
+        diagonal = self.variance + noise
+        weighted = self.loadings / diagonal
+        scores = np.linalg.solve(
+            np.eye(len(weighted)) + weighted @ self.loadings.T, weighted @ difference
+        )
+        return (difference - scores @ self.loadings) / diagonal
+
+    @property
+    def total_variance(self) -> FloatArray:
+        return self.variance + np.sum(self.loadings**2, axis=0)
 
     def log_density(self, samples: Samples) -> FloatArray:
         """(sample, label), fully normalised. Each row depends on its own sample alone."""
@@ -191,10 +220,8 @@ class FactorPredictive:
     """See `Predictive`. Each draw has the mean loadings, and takes their spread as noise."""
 
     def __init__(self, idata: xr.DataTree) -> None:
-        group, posterior = idata["predictive"], idata["posterior"]
-        self._density = FactorDensity(
-            *(group[field.name].to_numpy() for field in fields(FactorDensity))
-        )
+        group, posterior = idata.children["predictive"], idata["posterior"]
+        self._density = FactorDensity.of(group)
         self._loading_uncertainty = group["loading_uncertainty"].to_numpy()
         self._draws = {
             name: np.reshape(v.to_numpy(), (-1, *v.shape[2:]))
@@ -218,12 +245,7 @@ class FactorPredictive:
         return affordable
 
     def discriminant(self, difference: FloatArray, noise: FloatArray) -> FloatArray:
-        loadings, diagonal = self._density.loadings, self._density.variance + noise
-        weighted = loadings / diagonal
-        scores = np.linalg.solve(
-            np.eye(len(loadings)) + weighted @ loadings.T, weighted @ difference
-        )
-        return (difference - scores @ loadings) / diagonal
+        return self._density.discriminant(difference, noise)
 
     def draw_log_density(self, draws: IntArray, label: int, samples: Samples) -> FloatArray:
         columns = []

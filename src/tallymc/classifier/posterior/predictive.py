@@ -8,8 +8,40 @@ import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.classifier.posterior import dense_density, factor_density
+from tallymc.classifier.preprocessing.covariates import Spread
 from tallymc.classifier.preprocessing.data import Samples
 from tallymc.errors import InputError
+
+
+class Densities(Protocol):
+    """The classes' effective densities, p(x | class, training data), which need no draws."""
+
+    @property
+    def location(self) -> FloatArray:
+        """(class, gene) mean log concentrations where every covariate is zero."""
+
+    @property
+    def effect(self) -> FloatArray:
+        """(covariate, gene)"""
+
+    @property
+    def total_variance(self) -> FloatArray:
+        """(gene,) of the log concentrations within a class."""
+
+    def log_density(self, samples: Samples) -> FloatArray:
+        """(sample, class)"""
+
+    def discriminant(self, difference: FloatArray, noise: FloatArray) -> FloatArray:
+        """(covariance + diag(noise))^-1 difference, with the covariance averaged over classes."""
+
+    def marginal(self, genes: IntArray) -> "Densities":
+        """On the genes at these increasing positions, with the others integrated out."""
+
+    def shifted(self, shift: FloatArray) -> "Densities":
+        """With (gene,) added to every class's log concentrations."""
+
+    def widened(self, spread: Spread) -> "Densities":
+        """With unknown covariates integrated over. Samples carry the training mean of those."""
 
 
 class Predictive(Protocol):
@@ -33,14 +65,22 @@ class Predictive(Protocol):
         """(draw, sample, gene) new counts of one class, at the depths and covariates of `like`."""
 
 
-_FAMILIES: dict[str, Callable[[xr.DataTree], Predictive]] = {
-    dense_density.FAMILY: dense_density.DensePredictive,
-    factor_density.FAMILY: factor_density.FactorPredictive,
+_FAMILIES: dict[str, tuple[Callable[..., Predictive], Callable[..., Densities]]] = {
+    dense_density.FAMILY: (dense_density.DensePredictive, dense_density.MixtureDensities.of),
+    factor_density.FAMILY: (factor_density.FactorPredictive, factor_density.FactorDensity.of),
 }
 
 
-def predictive_of(idata: xr.DataTree) -> Predictive:
+def _family(idata: xr.DataTree) -> str:
     family = idata["predictive"].attrs["family"]
     if family not in _FAMILIES:
         raise InputError(f"This tallymc cannot predict from a {family!r} fit. Upgrade it.")
-    return _FAMILIES[family](idata)
+    return family
+
+
+def predictive_of(idata: xr.DataTree) -> Predictive:
+    return _FAMILIES[_family(idata)][0](idata)
+
+
+def densities_of(idata: xr.DataTree) -> Densities:
+    return _FAMILIES[_family(idata)][1](idata.children["predictive"])

@@ -9,9 +9,10 @@ import xarray as xr
 
 from tallymc.arrays import IntArray
 from tallymc.classifier.posterior.decision import ClassPrior
-from tallymc.classifier.preprocessing.data import TrainingData
+from tallymc.classifier.preprocessing.covariates import Covariates
+from tallymc.classifier.preprocessing.data import Samples, TrainingData
 from tallymc.classifier.preprocessing.depth import DepthRule
-from tallymc.classifier.preprocessing.tables import Covariates, Schema
+from tallymc.classifier.preprocessing.tables import Schema
 from tallymc.classifier.settings import Settings
 from tallymc.errors import InputError
 from tallymc.io.fits import stamp
@@ -27,7 +28,7 @@ def assemble(
     hyperparameters: xr.Dataset | None = None,
     **groups: xr.Dataset,
 ) -> xr.DataTree:
-    """A trace that can predict. `groups` hold at least `posterior` and `predictive`."""
+    """The model's side of a trace. `groups` hold at least `posterior` and `predictive`."""
     observed = xr.Dataset(
         {"counts": (("obs", "gene"), data.counts)}, {"obs": data.samples, "gene": data.genes}
     )
@@ -59,7 +60,7 @@ def record_training(
     rule = schema.depth_rule
     compact = table.counts.astype(np.min_scalar_type(table.counts.max()))
     training = xr.Dataset(
-        {"counts": (("obs", "table_gene"), compact)},
+        {"counts": (("obs", "table_gene"), compact), **design_of(table)},
         {"table_gene": table.genes, "column": schema.columns.to_numpy()},
         {"covariates": json.dumps(schema.covariates.terms)},
     )
@@ -68,14 +69,57 @@ def record_training(
         training["depth_unit"] = rule.unit
     if groups is not None:
         training["group"] = ("obs", groups)
+    if table.repeats is not None:
+        training["repeat"] = ("obs", table.repeats)
     idata["training"] = training
     stamp(idata, "classifier")
     idata.attrs.update(settings=settings.to_json(), notes=json.dumps(notes))
 
 
+def design_of(table: TrainingData) -> xr.Dataset:
+    """The rest of the `training` group. Its samples are the table's, before repeats are pooled."""
+    centred = table.covariates - table.covariates.mean(axis=0)
+    return xr.Dataset(
+        {
+            "sample_name": ("obs", table.samples),
+            "label_index": ("obs", table.label_index),
+            "depth": ("obs", table.depth),
+            "covariates": (("obs", "covariate"), table.covariates),
+            "typical_counts": ("table_gene", (1 / table.depth) @ table.counts / len(table)),
+            "usual_depth": np.exp(np.log(table.depth).mean()),
+            "covariate_mean": ("covariate", table.covariates.mean(axis=0)),
+            "covariate_covariance": (
+                ("covariate", "covariate_other"),
+                centred.T @ centred / len(table),
+            ),
+        }
+    )
+
+
+def require_training(idata: xr.DataTree, purpose: str) -> None:
+    if "counts" not in idata["observed_data"]:
+        raise InputError(
+            f"{purpose} needs the training samples, and this fit was saved for prediction only."
+        )
+
+
 def _names(idata: xr.DataTree, path: str) -> np.ndarray:
     values = idata[path].to_numpy()
     return values.astype(object) if values.dtype.kind in "UT" else values
+
+
+def labels_of(idata: xr.DataTree) -> np.ndarray:
+    return _names(idata, "constant_data/label")
+
+
+def genes_of(idata: xr.DataTree) -> np.ndarray:
+    return _names(idata, "observed_data/gene")
+
+
+def _coding_of(idata: xr.DataTree) -> Covariates:
+    return Covariates(
+        json.loads(idata.children.get("training", idata).attrs.get("covariates", "[]"))
+    )
 
 
 def settings_of(idata: xr.DataTree) -> Settings:
@@ -108,18 +152,21 @@ def affordable_draws(data: TrainingData) -> int:
 
 
 def data_of(idata: xr.DataTree, *, all_genes: bool = False) -> TrainingData:
-    """The training data, on the modelled genes or on all those of the table."""
+    """The data that the model saw or, with `all_genes`, the whole table before any pooling."""
+    require_training(idata, "This")
     group, gene = ("training", "table_gene") if all_genes else ("observed_data", "gene")
-    constant = idata["constant_data"]
+    design = idata["training" if all_genes else "constant_data"]
     return TrainingData(
         counts=idata[group]["counts"].to_numpy().astype(np.int64, copy=False),
-        depth=constant["depth"].to_numpy(),
-        covariates=constant["covariates"].to_numpy(),
-        label_index=constant["label_index"].to_numpy(),
-        labels=_names(idata, "constant_data/label"),
+        depth=design["depth"].to_numpy(),
+        covariates=design["covariates"].to_numpy(),
+        label_index=design["label_index"].to_numpy(),
+        labels=labels_of(idata),
         genes=_names(idata, f"{group}/{gene}"),
-        samples=_names(idata, "constant_data/obs"),
+        samples=_names(idata, "training/sample_name" if all_genes else "constant_data/obs"),
         covariate_names=_names(idata, "constant_data/covariate"),
+        coding=_coding_of(idata),
+        repeats=design["repeat"].to_numpy() if "repeat" in design else None,
     )
 
 
@@ -139,7 +186,7 @@ def require_same_table(table: TrainingData, idata: xr.DataTree) -> None:
 
 def gene_choice(idata: xr.DataTree) -> int | np.ndarray:
     """The `genes` setting that repeats this fit's: a number if the labels chose, or else names."""
-    genes = _names(idata, "observed_data/gene")
+    genes = genes_of(idata)
     unnamed = isinstance(settings_of(idata).genes, str | int)
     return len(genes) if unnamed and len(genes) < idata["training"].sizes["table_gene"] else genes
 
@@ -160,5 +207,11 @@ def schema_of(idata: xr.DataTree) -> Schema:
         genes=pd.Index(_names(idata, "training/table_gene")),
         depth_column=settings.depth_column,
         depth_rule=rule,
-        covariates=Covariates(json.loads(training.attrs["covariates"])),
+        covariates=_coding_of(idata),
+        typical=Samples(
+            training["typical_counts"].to_numpy()[None],
+            np.ones(1),
+            training["covariate_mean"].to_numpy()[None],
+        ),
+        usual_depth=training["usual_depth"].item(),
     )

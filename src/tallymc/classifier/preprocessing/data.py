@@ -1,11 +1,14 @@
 """Samples as the model sees them: checked counts, depths and coded covariates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
+from tallymc.classifier.preprocessing.covariates import Covariates
+from tallymc.classifier.preprocessing.repeats import copies, summed
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class TrainingData(Samples):
     covariates : (sample, covariate) indicators and standardised numbers.
     label_index : (sample,) each sample's position in `labels`.
     labels, genes, samples, covariate_names : the names along each axis.
+    coding : the columns that `covariates` was made from.
+    repeats : (sample,) numbers that are equal for repeats of one specimen; None if there are none.
     """
 
     label_index: IntArray
@@ -49,6 +54,8 @@ class TrainingData(Samples):
     genes: np.ndarray
     samples: np.ndarray
     covariate_names: np.ndarray
+    coding: Covariates = field(default_factory=lambda: Covariates([]), kw_only=True)
+    repeats: IntArray | None = field(default=None, kw_only=True)
 
     @property
     def class_sizes(self) -> IntArray:
@@ -70,7 +77,28 @@ class TrainingData(Samples):
 
     def with_samples(self, index: IntArray | BoolArray) -> Self:
         """The training data of a fold. Labels and depths keep their meaning."""
-        rows = vars(self.rows(index))
         return replace(
-            self, **rows, label_index=self.label_index[index], samples=self.samples[index]
+            self,
+            **vars(self.rows(index)),
+            label_index=self.label_index[index],
+            samples=self.samples[index],
+            repeats=None if self.repeats is None else self.repeats[index],
+        )
+
+    def pooled(self) -> Self:
+        """With one row for each specimen, so that the model's samples are independent.
+
+        Repeats are added up under the name of the first, and a copy adds nothing. Those that
+        differ in class or covariates stay apart.
+        """
+        if self.repeats is None:
+            return self
+        keys = np.column_stack([self.repeats, self.label_index, self.covariates])
+        rows = pd.factorize(np.unique(keys, axis=0, return_inverse=True)[1])[0]
+        distinct = ~pd.DataFrame({"row": rows, "copy": copies(self.counts)}).duplicated().to_numpy()
+        return replace(
+            self.with_samples(np.unique(rows, return_index=True)[1]),
+            counts=summed(self.counts[distinct], rows[distinct]),
+            depth=summed(self.depth[distinct], rows[distinct]),
+            repeats=None,
         )

@@ -1,97 +1,24 @@
 """From users' tables to the model's samples, with everything matched by name."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, check_array, column_or_1d
+from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from tallymc.arrays import FloatArray
-from tallymc.classifier.preprocessing.counts import check_counts
+from tallymc.arrays import BoolArray, FloatArray, IntArray
+from tallymc.classifier.preprocessing.counts import as_table, check_counts, check_depths
+from tallymc.classifier.preprocessing.covariates import Covariates
 from tallymc.classifier.preprocessing.data import Samples, TrainingData
-from tallymc.classifier.preprocessing.depth import DepthRule
-from tallymc.errors import InputError, name_some
+from tallymc.classifier.preprocessing.depth import FEWEST_GENES, DepthRule
+from tallymc.errors import InputError, counted, name_some
+from tallymc.io.matrices import is_anndata
 
-
-@dataclass(frozen=True)
-class Covariates:
-    """Each term is {"column", "levels"} for categories or {"column", "mean", "sd"} for numbers.
-
-    The first level is the baseline. A level that training did not have is refused, since nothing
-    is known of its effect.
-    """
-
-    terms: list[dict[str, Any]]
-
-    @classmethod
-    def learn(cls, frame: pd.DataFrame) -> "Covariates":
-        return cls(
-            [
-                {"column": name, "mean": float(column.mean()), "sd": float(column.std()) or 1.0}
-                if column.dtype.kind in "iuf"
-                else {"column": name, "levels": sorted(column.dropna().astype(str).unique())}
-                for name, column in frame.items()
-            ]
-        )
-
-    @property
-    def names(self) -> np.ndarray:
-        names = [
-            f"{term['column']}{suffix}"
-            for term in self.terms
-            for suffix in (
-                [f"={level}" for level in term["levels"][1:]] if "levels" in term else [""]
-            )
-        ]
-        return np.array(names, dtype=object)
-
-    def code(self, frame: pd.DataFrame) -> FloatArray:
-        """The design, (sample, covariate)."""
-        parts = (_code(term, frame[term["column"]]) for term in self.terms)
-        return np.hstack([np.zeros((len(frame), 0)), *parts])
-
-
-def _code(term: dict[str, Any], column: pd.Series) -> FloatArray:
-    if "levels" in term:
-        text = column.astype(str).to_numpy(object)
-        unusable = ~pd.Index(text).isin(term["levels"])
-        expected = f"one of the training levels {name_some(term['levels'])}"
-        coded = text[:, None] == np.array(term["levels"][1:], dtype=object)
-    else:
-        numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-        unusable, expected = ~np.isfinite(numbers), "a number"
-        coded = (numbers[:, None] - term["mean"]) / term["sd"]
-    if unusable.any():
-        raise InputError(
-            f"Sample {name_some(column.index[unusable])} has "
-            f"{name_some(column[unusable].unique())} in column {name_some([column.name])}, "
-            f"which must be {expected}."
-        )
-    return coded.astype(float)
-
-
-def _names(index: pd.Index) -> pd.Index:
-    """Integers or text, which every file format can hold."""
-    if index.dtype.kind in "iu" or index.inferred_type == "string":
-        return index if not isinstance(index, pd.CategoricalIndex) else index.astype(object)
-    return pd.Index([str(name) for name in index])
-
-
-def as_frame(table: Any) -> pd.DataFrame:
-    """A table of samples in rows. A Series is one sample, and an array's names are positions."""
-    if isinstance(table, pd.Series):
-        table = table.to_frame().T.infer_objects()
-    if not isinstance(table, pd.DataFrame):
-        array = check_array(table, accept_sparse=True, ensure_all_finite=False)
-        return pd.DataFrame(array.toarray() if sparse.issparse(array) else array, copy=False)
-    if table.empty:
-        raise InputError(f"The table is empty: {len(table)} samples by {table.shape[1]} genes.")
-    return table.set_axis(_names(table.index)).set_axis(_names(table.columns), axis=1)
+_ENSEMBL_VERSION = r"^(ENS[A-Z]*\d{11})\.\d+(?:_\d+)?(?=(?:_PAR_Y)?$)"
 
 
 def _refuse_repeats(names: pd.Index, kind: str, advice: str = "") -> None:
@@ -106,12 +33,18 @@ def _is_numbered(names: pd.Index) -> bool:
 
 def by_sample(values: Any, table: Any, what: str) -> np.ndarray:
     """One value for each row of the table: by name where both have names, or else by position."""
+    if isinstance(values, str) and is_anndata(table):
+        if values not in table.obs:
+            raise InputError(
+                f"The AnnData's obs has no column {values!r}; it has {name_some(table.obs, 20)}."
+            )
+        values = table.obs[values]
     if isinstance(values, dict):
         values = pd.Series(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
-    samples = as_frame(table).index
-    if isinstance(values, pd.Series) and isinstance(table, pd.DataFrame):
+    samples = table.obs_names if is_anndata(table) else as_table(table).index
+    if isinstance(values, pd.Series) and (isinstance(table, pd.DataFrame) or is_anndata(table)):
         given, wanted = values.index.astype(str), samples.astype(str)
         matched = wanted.isin(given)
         # Row numbers on one side only are not names, unless the other side's names are digits.
@@ -145,24 +78,73 @@ def samples_in_rows(table: Any, labels: Any) -> Any:
     return table.T
 
 
-def _supplied_depth(frame: pd.DataFrame, column: str | int | None) -> np.ndarray:
-    if column is None:
-        return np.ones(len(frame))
-    depth = pd.to_numeric(frame[column], errors="coerce").to_numpy(float, na_value=np.nan)
-    if (bad := ~(np.isfinite(depth) & (depth > 0))).any():
-        raise InputError(
-            f"Sample {name_some(frame.index[bad])} has no positive depth in column "
-            f"{name_some([column])}. A depth is a size factor or a library size, not its logarithm."
-        )
-    return depth
-
-
 def _require(frame: pd.DataFrame, names: Any, kind: str, advice: str = "") -> None:
     names = pd.Index(names)
     if len(missing := names[frame.columns.unique().get_indexer(names) < 0]):
         if names.isin(frame.index).all() and not _is_numbered(names):
             advice = " They are its rows: samples must be in rows, so pass its transpose."
         raise InputError(f"The table has no {kind} {name_some(missing)}.{advice}")
+
+
+def _match_genes(wanted: pd.Index, columns: pd.Index) -> IntArray:
+    """Each gene's position among the columns, or -1. An Ensembl id may differ in its version."""
+    once = ~columns.duplicated()
+    _refuse_repeats(columns[wanted.get_indexer(columns) >= 0], "gene")
+    positions = np.r_[np.flatnonzero(once), -1][columns[once].get_indexer(wanted)]
+    if (positions >= 0).all():
+        return positions
+    lacking = np.flatnonzero(positions < 0)
+    spare = np.setdiff1d(np.arange(len(columns)), positions)
+    ours, theirs = (
+        names.astype(str).str.replace(_ENSEMBL_VERSION, r"\1", regex=True)
+        for names in (wanted[lacking], columns[spare])
+    )
+    _refuse_repeats(theirs[theirs.isin(ours)], "gene", " Its versions differ; keep one.")
+    # Two versions of a gene in training cannot both be the one column.
+    found = pd.Series(spare, theirs)[~theirs.duplicated()].reindex(ours, fill_value=-1)
+    positions[lacking] = np.where(ours.duplicated(keep=False), -1, found)
+    return positions
+
+
+@dataclass(frozen=True)
+class NewSamples:
+    """A table of new samples, on the training genes that it has.
+
+    Attributes
+    ----------
+    names : Index of shape (n_samples,)
+    table : Samples
+        On all those genes. An unknown covariate has its training mean.
+    columns : ndarray of shape (n_training_genes,)
+        Each training gene's column in `table`, or -1.
+    modelled : ndarray of shape (n_modelled_genes,)
+        The modelled genes' positions among the training genes.
+    unknown : ndarray of shape (n_samples, n_terms)
+        Where a covariate is blank, or a level is one that training did not have.
+    notes : list of str
+    """
+
+    names: pd.Index
+    table: Samples
+    columns: IntArray
+    modelled: IntArray
+    unknown: BoolArray
+    notes: list[str]
+
+    def on(self, genes: IntArray) -> tuple[IntArray, Samples]:
+        """Which of these training genes the table has, and the samples on those."""
+        kept = np.flatnonzero(self.columns[genes] >= 0)
+        return kept, replace(self.table, counts=self.table.counts[:, self.columns[genes[kept]]])
+
+    @property
+    def genes(self) -> IntArray:
+        """The positions, among the modelled genes, of those that the table has."""
+        return np.flatnonzero(self.columns[self.modelled] >= 0)
+
+    @property
+    def samples(self) -> Samples:
+        """On `genes`."""
+        return self.on(self.modelled)[1]
 
 
 @dataclass(frozen=True)
@@ -174,6 +156,8 @@ class Schema:
     columns : every column of the training table, in order.
     genes : those of them that hold counts.
     depth_rule : how depth is estimated, unless it is in `depth_column` or 1 for all.
+    typical : the mean training sample at depth 1, by which a table may lack genes or covariates.
+    usual_depth : the geometric mean of the training depths.
     """
 
     columns: pd.Index
@@ -181,6 +165,8 @@ class Schema:
     depth_column: str | int | None
     depth_rule: DepthRule | None
     covariates: Covariates
+    typical: Samples | None = None
+    usual_depth: float | None = None
 
     @classmethod
     def learn(
@@ -189,7 +175,11 @@ class Schema:
         """The schema, and the training data with all its genes."""
         if y is None:
             raise InputError("Fitting requires y to be passed, but the target y is None.")
-        frame = as_frame(table)
+        covariate_columns = (
+            [] if covariate_columns is None else np.atleast_1d(covariate_columns).tolist()
+        )
+        others = covariate_columns + ([] if depth_column is None else [depth_column])
+        frame = as_table(table, others)
         _refuse_repeats(frame.columns, "gene", " `read_counts` can sum a gene's rows.")
         _refuse_repeats(frame.index, "sample")
         y = by_sample(y, table, "label")
@@ -203,53 +193,124 @@ class Schema:
         if len(labels) < 2:
             raise InputError(f"All samples are of one class, {name_some(labels)}; two are needed.")
 
-        covariate_columns = (
-            [] if covariate_columns is None else np.atleast_1d(covariate_columns).tolist()
-        )
-        others = covariate_columns + ([] if depth_column is None else [depth_column])
         _require(frame, others, "column")
         genes = frame.columns.drop(others)
         if genes.empty:
             raise InputError("The table has no genes beside its depth and covariate columns.")
         counts, samples = check_counts(frame[genes] if others else frame), frame.index.to_numpy()
-        rule, depth = None, _supplied_depth(frame, depth_column)
-        if depth_column is None and normalization != "none":
+        rule = None
+        depth: FloatArray = np.ones(len(frame))
+        if depth_column is not None:
+            depth = check_depths(frame[depth_column], counts)
+        elif normalization != "none":
             rule, depth = DepthRule.learn(normalization, counts, samples)
         covariates = Covariates.learn(frame[covariate_columns])
+        design, blank = covariates.code(frame)
+        for column, rows in zip(covariate_columns, blank.T, strict=True):
+            if rows.any():
+                raise InputError(
+                    f"Training sample {name_some(samples[rows])} has no value in column "
+                    f"{name_some([column])}."
+                )
         data = TrainingData(
             counts,
             depth,
-            covariates.code(frame),
+            design,
             label_index,
             labels,
             genes.to_numpy(),
             samples,
             covariates.names,
+            coding=covariates,
         )
         return cls(frame.columns, genes, depth_column, rule, covariates), data
 
     def samples(self, table: Any, genes: np.ndarray) -> Samples:
-        """New samples, on the modelled `genes`. Columns that training did not have are ignored."""
-        frame = as_frame(table)
-        by_name = isinstance(table, pd.DataFrame | pd.Series)
-        if not by_name or (_is_numbered(self.columns) and not _is_numbered(frame.columns)):
-            if frame.shape[1] != len(self.columns):
-                raise InputError(
-                    f"X has {frame.shape[1]} features, but OptimalBayesianClassifier is expecting "
-                    f"{len(self.columns)} features as input. Use DataFrames to match genes by name."
-                )
-            frame = frame.set_axis(self.columns, axis=1)
-        _refuse_repeats(frame.columns[self.columns.get_indexer(frame.columns) >= 0], "gene")
-        _require(frame, self.columns.difference(self.genes), "column")
-        if self.depth_rule is None:
-            _require(frame, genes, "gene")
-            counts, depth = check_counts(frame[genes]), _supplied_depth(frame, self.depth_column)
-        else:
-            _require(frame, self.genes, "gene", " Depth is estimated from all the training genes.")
-            counts = check_counts(frame[self.genes])
-            depth = self.depth_rule.apply(counts, frame.index.to_numpy())
-            counts = counts[:, self.genes.get_indexer(genes)]
-        return Samples(counts, depth, self.covariates.code(frame))
+        """New samples on `genes`, for a classifier that cannot do without any of them."""
+        new = self.read(table, genes)
+        if len(new.genes) < len(genes):
+            raise InputError(f"The table has no gene {name_some(np.delete(genes, new.genes))}.")
+        return new.samples
+
+    def read(self, table: Any, genes: np.ndarray) -> NewSamples:
+        """New samples, for a model of `genes`. Columns that training did not have are ignored."""
+        frame = self._named(table)
+        positions, modelled = _match_genes(self.genes, frame.columns), self.genes.get_indexer(genes)
+        if isinstance(table, pd.DataFrame | pd.Series):
+            # Lining a table up with another's genes leaves the missing ones blank.
+            positions[frame.isna().all().to_numpy()[positions]] = -1
+        present = positions >= 0
+        if not present[modelled].any():
+            _require(frame.iloc[:, positions[present]], genes, "gene", self._naming(frame))
+        counts = check_counts(frame.iloc[:, positions[present]])
+        design, unknown, notes = self._design(frame)
+        samples = Samples(counts, self._depth(frame, counts, present), design)
+        columns = np.where(present, present.cumsum() - 1, -1)
+        return NewSamples(frame.index, samples, columns, modelled, unknown, notes)
+
+    def _named(self, table: Any) -> pd.DataFrame:
+        others = self.columns.difference(self.genes)
+        if is_anndata(table):
+            return as_table(table, others.intersection(table.obs.columns))
+        frame, by_name = as_table(table), isinstance(table, pd.DataFrame | pd.Series)
+        if by_name and not (_is_numbered(self.columns) and not _is_numbered(frame.columns)):
+            return frame
+        if frame.shape[1] != len(self.columns):
+            raise InputError(
+                f"X has {frame.shape[1]} features, but OptimalBayesianClassifier is expecting "
+                f"{len(self.columns)} features as input. Use DataFrames to match genes by name."
+            )
+        return frame.set_axis(self.columns, axis=1)
+
+    @staticmethod
+    def _naming(frame: pd.DataFrame) -> str:
+        return f" Its own names are such as {name_some(frame.columns[:3])}."
+
+    def _depth(self, frame: pd.DataFrame, counts: IntArray, present: BoolArray) -> FloatArray:
+        if self.depth_column is not None:
+            _require(frame, [self.depth_column], "column")
+            return check_depths(frame[self.depth_column], counts, usual=self.usual_depth)
+        rule, names = self.depth_rule, frame.index.to_numpy()
+        if rule is None:
+            return np.ones(len(frame))
+        if present.all():
+            return rule.apply(counts, names)
+        used = rule.reference > 0 if rule.reference.any() else np.ones_like(present)
+        if self.typical is None or used[present].sum() < min(FEWEST_GENES, used.sum() / 2):
+            raise InputError(
+                f"The table has no gene {name_some(self.genes[used & ~present])}, which leaves "
+                f"too few to estimate depth from.{self._naming(frame)}"
+            )
+        # Fewer genes move a quartile or a total. They move the typical sample's by as much.
+        narrow, typical = replace(rule, reference=rule.reference[present]), self.typical.counts
+        scale = rule.apply(typical, names[:1]) / narrow.apply(typical[:, present], names[:1])
+        return scale * narrow.apply(counts, names)
+
+    def _design(self, frame: pd.DataFrame) -> tuple[FloatArray, BoolArray, list[str]]:
+        terms = self.covariates.terms
+        given = frame.loc[:, frame.columns.isin([term["column"] for term in terms])]
+        _refuse_repeats(given.columns, "column")
+        given = given.reindex(columns=[term["column"] for term in terms])
+        design, unknown = self.covariates.code(given)
+        notes = [
+            _unknown_note(term, given.iloc[rows, position])
+            for position, (term, rows) in enumerate(zip(terms, unknown.T, strict=True))
+            if rows.any()
+        ]
+        if notes:
+            assert self.typical is not None
+            design = np.where(unknown[:, self.covariates.owners], self.typical.covariates, design)
+        return design, unknown, notes
+
+
+def _unknown_note(term: dict[str, Any], values: pd.Series) -> str:
+    column, start = name_some([term["column"]]), f"For {counted(len(values), 'sample')}"
+    if values.isna().all():
+        return f"{start} ({name_some(values.index)}), {column} is missing and is integrated over."
+    return (
+        f"{start}, {column} is {name_some(values.dropna().unique())}, where training had "
+        f"{name_some(term['levels'])}. The effect of a new level is integrated over."
+    )
 
 
 class CountsMixin(ClassifierMixin):

@@ -29,8 +29,14 @@ def assign_folds(
     groups = np.argsort(np.argsort(table.samples)) if groups is None else groups
     members = np.zeros((groups.max() + 1, len(table.labels)))
     np.add.at(members, (groups, table.label_index), 1)
-    order = np.lexsort((rng.random(len(members)), members.argmax(axis=1)))
-    folds = (np.argsort(order) % most)[groups]
+    # Within a class they go batch by batch, so that a batch's few cases are spread over the folds.
+    batch = np.zeros(len(members))
+    for term in table.coding.factors[:1]:
+        batch[groups] = table.coding.levels_of(table.covariates, term)
+    order = np.lexsort((rng.random(len(members)), batch, members.argmax(axis=1)))
+    folds = np.argsort(order) % most
+    folds[members[:, np.count_nonzero(members, axis=0) == 1].any(axis=1)] = ALWAYS_TRAINING
+    folds = folds[groups]
     for fold in np.unique(folds):
         if len(np.unique(table.label_index[folds != fold])) < len(table.labels):
             folds[folds == fold] = ALWAYS_TRAINING
