@@ -54,6 +54,8 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
     covariate_columns : list, optional
         Columns, such as batch, that shift the log concentrations. Text and categorical columns
         are factors; numeric ones have a linear effect.
+    clinical_columns : list, optional
+        Columns, such as age or a score, that help predict the class beside the counts.
     sampler : "auto", "gibbs", "nuts", "nutpie" or "metropolis"
         "auto" uses the compiled Gibbs step for all that it fits, and NUTS for the rest.
     nuts : dict, optional
@@ -82,6 +84,7 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         normalization: str = "upper_quartile",
         depth_column: str | int | None = None,
         covariate_columns: Any = None,
+        clinical_columns: Any = None,
         sampler: str = "auto",
         nuts: dict[str, Any] | None = None,
         draws: int | str = "auto",
@@ -94,6 +97,7 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         self.normalization = normalization
         self.depth_column = depth_column
         self.covariate_columns = covariate_columns
+        self.clinical_columns = clinical_columns
         self.sampler = sampler
         self.nuts = nuts
         self.draws = draws
@@ -189,7 +193,12 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
     def _read(self, X: Any, y: Any) -> tuple[Settings, Schema, TrainingData]:
         settings = Settings.checked(self.get_params(deep=False))
         return settings, *Schema.learn(
-            X, y, self.normalization, self.depth_column, self.covariate_columns
+            X,
+            y,
+            self.normalization,
+            self.depth_column,
+            self.covariate_columns,
+            self.clinical_columns,
         )
 
     def _adopt(self, idata: xr.DataTree, model: pm.Model | None) -> Self:

@@ -14,6 +14,7 @@ from tallymc.classifier.posterior.predictive import Densities, densities_of
 from tallymc.classifier.preprocessing.covariates import Spread
 from tallymc.classifier.preprocessing.tables import NewSamples
 from tallymc.classifier.validation import novelty
+from tallymc.classifier.validation.clinical import ClinicalTerm
 from tallymc.classifier.validation.correction import LEAST_TRUST, Calibration, calibration_of
 from tallymc.errors import InputError, counted, name_some
 from tallymc.progress import progress
@@ -116,7 +117,14 @@ class Predictor:
         log_density, excess = self.log_density(new), self.excess(new)
         probability = np.empty_like(log_density)
         for rows, unknown, _ in self._alike(new):
-            probability[rows] = self.calibration(unknown).probabilities(
+            calibration = self.calibration(unknown)
+            if new.clinical is not None:
+                # Another study or batch changes the trust in the counts, not in these variables.
+                weight = np.median(calibration_of(self.idata).factors) / np.median(
+                    calibration.factors
+                )
+                log_density[rows] += weight * ClinicalTerm.of(self.idata)(new.clinical[rows])
+            probability[rows] = calibration.probabilities(
                 log_density[rows], self.class_prior, new.table.covariates[rows]
             )
         # Mixing with equal probabilities leaves the call as it is, and raises its error.

@@ -20,6 +20,7 @@ from tallymc.classifier.posterior.predictive import densities_of
 from tallymc.classifier.preprocessing.data import Samples, TrainingData
 from tallymc.classifier.settings import Settings
 from tallymc.classifier.validation import correction
+from tallymc.classifier.validation.clinical import ClinicalTerm
 from tallymc.classifier.validation.folds import ALWAYS_TRAINING, assign_folds, held_out, on_genes
 from tallymc.errors import InputError, name_some
 from tallymc.progress import progress
@@ -111,6 +112,9 @@ def _our_probabilities(fit: OptimalBayesianClassifier, folds: pd.Series) -> pd.D
         samples = on_genes(new, table, trace.data_of(idata))
         idata["training"] = trace.design_of(rest)
         log_density = densities_of(idata).log_density(samples)
+        if table.clinical is not None:
+            values = table.clinical[~pd.Index(table.samples).isin(rest.samples)]
+            log_density += ClinicalTerm.of(idata)(values)
         return correction.probabilities(idata, log_density, samples.covariates)
 
     return pd.DataFrame(held_out(table, folds[table.samples].to_numpy(), measure), table.samples)

@@ -43,6 +43,7 @@ class Settings:
     normalization: str = "upper_quartile"
     depth_column: Any = None
     covariate_columns: Any = None
+    clinical_columns: Any = None
     sampler: str = "auto"
     nuts: Any = None
     draws: Any = "auto"

@@ -39,7 +39,8 @@ def for_prediction(predictor: Predictor, error: ErrorEstimate) -> xr.DataTree:
 
 def _without_traces_of_samples(predictor: Predictor, training: xr.Dataset) -> xr.Dataset:
     table, rule = trace.data_of(predictor.idata, all_genes=True), predictor.schema.depth_rule
-    for term in table.coding.terms:
+    clinical = predictor.schema.clinical
+    for term in table.coding.terms + (clinical.terms if clinical else []):
         if named := set(term.get("levels", ())) & {n for n in table.samples if isinstance(n, str)}:
             raise InputError(
                 f"The levels of {name_some([term['column']])} include the sample name "

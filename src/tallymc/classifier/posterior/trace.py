@@ -71,6 +71,9 @@ def record_training(
         training["group"] = ("obs", groups)
     if table.repeats is not None:
         training["repeat"] = ("obs", table.repeats)
+    if schema.clinical is not None:
+        training["clinical_values"] = ("obs", "clinical"), table.clinical
+        training.attrs["clinical"] = json.dumps(schema.clinical.terms)
     idata["training"] = training
     stamp(idata, "classifier")
     idata.attrs.update(settings=settings.to_json(), notes=json.dumps(notes))
@@ -167,6 +170,7 @@ def data_of(idata: xr.DataTree, *, all_genes: bool = False) -> TrainingData:
         covariate_names=_names(idata, "constant_data/covariate"),
         coding=_coding_of(idata),
         repeats=design["repeat"].to_numpy() if "repeat" in design else None,
+        clinical=design["clinical_values"].to_numpy() if "clinical_values" in design else None,
     )
 
 
@@ -214,4 +218,7 @@ def schema_of(idata: xr.DataTree) -> Schema:
             training["covariate_mean"].to_numpy()[None],
         ),
         usual_depth=training["usual_depth"].item(),
+        clinical=Covariates(json.loads(terms))
+        if (terms := training.attrs.get("clinical"))
+        else None,
     )

@@ -47,6 +47,7 @@ class TrainingData(Samples):
     labels, genes, samples, covariate_names : the names along each axis.
     coding : the columns that `covariates` was made from.
     repeats : (sample,) numbers that are equal for repeats of one specimen; None if there are none.
+    clinical : (sample, column) coded clinical variables, NaN where missing; None if there are none.
     """
 
     label_index: IntArray
@@ -56,6 +57,7 @@ class TrainingData(Samples):
     covariate_names: np.ndarray
     coding: Covariates = field(default_factory=lambda: Covariates([]), kw_only=True)
     repeats: IntArray | None = field(default=None, kw_only=True)
+    clinical: FloatArray | None = field(default=None, kw_only=True)
 
     @property
     def class_sizes(self) -> IntArray:
@@ -83,6 +85,7 @@ class TrainingData(Samples):
             label_index=self.label_index[index],
             samples=self.samples[index],
             repeats=None if self.repeats is None else self.repeats[index],
+            clinical=None if self.clinical is None else self.clinical[index],
         )
 
     def pooled(self) -> Self:

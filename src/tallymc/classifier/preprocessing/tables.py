@@ -122,6 +122,8 @@ class NewSamples:
     unknown : ndarray of shape (n_samples, n_terms)
         Where a covariate is blank, or a level is one that training did not have.
     notes : list of str
+    clinical : ndarray of shape (n_samples, n_columns) or None
+        The coded clinical variables, NaN where missing.
     """
 
     names: pd.Index
@@ -130,6 +132,7 @@ class NewSamples:
     modelled: IntArray
     unknown: BoolArray
     notes: list[str]
+    clinical: FloatArray | None = None
 
     def on(self, genes: IntArray) -> tuple[IntArray, Samples]:
         """Which of these training genes the table has, and the samples on those."""
@@ -158,6 +161,7 @@ class Schema:
     depth_rule : how depth is estimated, unless it is in `depth_column` or 1 for all.
     typical : the mean training sample at depth 1, by which a table may lack genes or covariates.
     usual_depth : the geometric mean of the training depths.
+    clinical : the coding of the clinical variables, if there are any.
     """
 
     columns: pd.Index
@@ -167,18 +171,26 @@ class Schema:
     covariates: Covariates
     typical: Samples | None = None
     usual_depth: float | None = None
+    clinical: Covariates | None = None
 
     @classmethod
     def learn(
-        cls, table: Any, y: Any, normalization: str, depth_column: Any, covariate_columns: Any
+        cls,
+        table: Any,
+        y: Any,
+        normalization: str,
+        depth_column: Any,
+        covariate_columns: Any,
+        clinical_columns: Any = None,
     ) -> tuple["Schema", TrainingData]:
         """The schema, and the training data with all its genes."""
         if y is None:
             raise InputError("Fitting requires y to be passed, but the target y is None.")
-        covariate_columns = (
-            [] if covariate_columns is None else np.atleast_1d(covariate_columns).tolist()
+        covariate_columns, clinical_columns, depth_columns = (
+            [] if names is None else np.atleast_1d(names).tolist()
+            for names in (covariate_columns, clinical_columns, depth_column)
         )
-        others = covariate_columns + ([] if depth_column is None else [depth_column])
+        others = list(dict.fromkeys(covariate_columns + clinical_columns + depth_columns))
         frame = as_table(table, others)
         _refuse_repeats(frame.columns, "gene", " `read_counts` can sum a gene's rows.")
         _refuse_repeats(frame.index, "sample")
@@ -212,6 +224,9 @@ class Schema:
                     f"Training sample {name_some(samples[rows])} has no value in column "
                     f"{name_some([column])}."
                 )
+        clinical = Covariates.learn(frame[clinical_columns]) if clinical_columns else None
+        if clinical and (flat := [c for c in clinical_columns if frame[c].nunique() < 2]):
+            raise InputError(f"The clinical column {name_some(flat)} does not vary.")
         data = TrainingData(
             counts,
             depth,
@@ -222,8 +237,9 @@ class Schema:
             samples,
             covariates.names,
             coding=covariates,
+            clinical=_clinical_values(clinical, frame)[0],
         )
-        return cls(frame.columns, genes, depth_column, rule, covariates), data
+        return cls(frame.columns, genes, depth_column, rule, covariates, clinical=clinical), data
 
     def samples(self, table: Any, genes: np.ndarray) -> Samples:
         """New samples on `genes`, for a classifier that cannot do without any of them."""
@@ -246,7 +262,10 @@ class Schema:
         design, unknown, notes = self._design(frame)
         samples = Samples(counts, self._depth(frame, counts, present), design)
         columns = np.where(present, present.cumsum() - 1, -1)
-        return NewSamples(frame.index, samples, columns, modelled, unknown, notes)
+        clinical, remarks = _clinical_values(self.clinical, frame)
+        return NewSamples(
+            frame.index, samples, columns, modelled, unknown, notes + remarks, clinical
+        )
 
     def _named(self, table: Any) -> pd.DataFrame:
         others = self.columns.difference(self.genes)
@@ -287,20 +306,35 @@ class Schema:
         return scale * narrow.apply(counts, names)
 
     def _design(self, frame: pd.DataFrame) -> tuple[FloatArray, BoolArray, list[str]]:
-        terms = self.covariates.terms
-        given = frame.loc[:, frame.columns.isin([term["column"] for term in terms])]
-        _refuse_repeats(given.columns, "column")
-        given = given.reindex(columns=[term["column"] for term in terms])
-        design, unknown = self.covariates.code(given)
-        notes = [
-            _unknown_note(term, given.iloc[rows, position])
-            for position, (term, rows) in enumerate(zip(terms, unknown.T, strict=True))
-            if rows.any()
-        ]
+        design, unknown, notes = _coded(self.covariates, frame)
         if notes:
             assert self.typical is not None
             design = np.where(unknown[:, self.covariates.owners], self.typical.covariates, design)
         return design, unknown, notes
+
+
+def _coded(coding: Covariates, frame: pd.DataFrame) -> tuple[FloatArray, BoolArray, list[str]]:
+    """The design, (sample, term) where a value is unknown, and notes on those."""
+    columns = [term["column"] for term in coding.terms]
+    given = frame.loc[:, frame.columns.isin(columns)]
+    _refuse_repeats(given.columns, "column")
+    given = given.reindex(columns=columns)
+    design, unknown = coding.code(given)
+    notes = [
+        _unknown_note(term, given.iloc[rows, position])
+        for position, (term, rows) in enumerate(zip(coding.terms, unknown.T, strict=True))
+        if rows.any()
+    ]
+    return design, unknown, notes
+
+
+def _clinical_values(
+    coding: Covariates | None, frame: pd.DataFrame
+) -> tuple[FloatArray | None, list[str]]:
+    if coding is None:
+        return None, []
+    design, unknown, notes = _coded(coding, frame)
+    return np.where(unknown[:, coding.owners], np.nan, design), notes
 
 
 def _unknown_note(term: dict[str, Any], values: pd.Series) -> str:

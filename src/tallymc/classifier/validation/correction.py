@@ -17,7 +17,7 @@ from tallymc.arrays import BoolArray, FloatArray, IntArray
 from tallymc.classifier.posterior.error import ErrorEstimate
 from tallymc.classifier.posterior.trace import class_prior_of, data_of, labels_of
 from tallymc.classifier.preprocessing.data import TrainingData
-from tallymc.classifier.validation import design
+from tallymc.classifier.validation import clinical, design
 from tallymc.classifier.validation.folds import ALWAYS_TRAINING
 from tallymc.classifier.validation.margins import HeldOut, calibration, class_error_draws
 
@@ -116,8 +116,17 @@ def folds_group(
     own = adjusted[np.arange(len(table)), table.label_index]
     weights = design.weights(table, groups, folds, own - adjusted.mean(axis=1))
     untested = np.bincount(table.label_index, weights, len(table.labels)) == 0
+    of_clinical = {}
+    if table.clinical is not None:
+        term, added = clinical.combine(table, folds, adjusted, weights)
+        log_density, adjusted, of_clinical = (
+            log_density + added,
+            adjusted + added,
+            term.to_variables(),
+        )
     return xr.Dataset(
         {
+            **of_clinical,
             "fold": ("obs", folds),
             "log_density": (("obs", "label"), log_density),
             "weight": ("obs", weights),

@@ -53,9 +53,10 @@ def _independent(table: TrainingData, groups: IntArray | None, kept: BoolArray) 
 
 
 def is_plain(table: TrainingData, groups: IntArray | None) -> bool:
-    """Whether the samples are independent draws from their classes, as the models assume."""
+    """Whether the samples are independent draws from their classes, and have only counts."""
     return (
         table.repeats is None
+        and table.clinical is None
         and not table.coding.factors
         and _cells(table, groups).max() + 1 == len(table)
         and bool(table.class_sizes.min() > 1)
