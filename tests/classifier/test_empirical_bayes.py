@@ -102,3 +102,40 @@ def test_any_table_gives_finite_densities_whatever_the_unit_of_depth(
     assert np.isfinite(plain).all()
     assert (plain < 1e-3).all()
     np.testing.assert_allclose(density(replace(table, depth=unit * table.depth)), plain, 1e-3, 1e-3)
+
+
+def correlated_table(factors, genes=500, per_class=10, seed=0):
+    """Genes that share 60% of their variance through factors of falling strength, and that part."""
+    rng, strength = np.random.default_rng(seed), 1 / np.arange(1, factors + 1)
+    loadings = rng.normal(size=(factors, genes)) * np.sqrt(0.6 * strength / strength.sum())[:, None]
+    shared = rng.normal(size=(2 * per_class, factors)) @ loadings
+    latent = 6 + 0.5 * (shared + rng.normal(0, np.sqrt(0.4), shared.shape))
+    table = table_of(rng.poisson(np.exp(latent)), np.arange(2 * per_class) % 2)
+    return table, 0.25 * loadings.T @ loadings
+
+
+def modelled_share_of_covariance(**kind):
+    table, truth = correlated_table(**kind)
+    loadings, pairs = quick_fit(table)[-1].loadings[:-1], np.triu_indices(len(truth), 1)
+    return (loadings.T @ loadings)[pairs] @ truth[pairs] / np.sum(truth[pairs] ** 2)
+
+
+def test_loadings_are_shrunk_hard_only_where_more_factors_lie_unseen():
+    assert modelled_share_of_covariance(factors=2) > 0.25
+    assert 0.01 < modelled_share_of_covariance(factors=60) < 0.15
+    assert abs(modelled_share_of_covariance(factors=1, genes=10, per_class=300) - 1) < 0.2
+
+
+def test_factors_fitted_to_noise_do_not_take_the_residual_variance():
+    _, _, fit, _ = quick_fit(table_with(np.zeros((2, 100))))
+    assert abs(np.median(fit.variance) / 0.4**2 - 1) < 0.2
+
+
+def test_a_few_real_differences_are_not_drowned_by_the_other_chosen_genes():
+    differences, shares = np.zeros((2, 3000)), []
+    differences[1, :20] = 0.8
+    for seed in range(5):
+        data, *_, density = quick_fit(table_with(differences, seed=seed), "auto")
+        squares = np.diff(density.location, axis=0)[0] ** 2
+        shares.append(squares[data.genes < 20].sum() / squares.sum())
+    assert np.mean(shares) > 0.75

@@ -26,6 +26,9 @@ _ROUNDS_WITHOUT_FACTORS = 3
 # The prior that genes are uncorrelated counts as this many samples. See `_trusted_share`.
 _INDEPENDENCE_DOF = 15.0
 _OVERDISPERSION_PENALTY = 10.0
+# This many genes' worth of covariance is enough to cancel any factor that matters.
+_MOST_TRUSTED_GENES = 250
+_USUAL_LOADING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -104,20 +107,7 @@ def learn(table: TrainingData, genes: object) -> tuple[TrainingData, Hyperparame
     data, screen = screened(table, genes, AUTO_GENES)
     independent = _without_factors(data, screen)
     _, residual = approximate(independent.regressions(data), _ROUNDS_WITHOUT_FACTORS)
-    scores, loading_variances, inflation = _principal_components(data, residual)
-    dof = max(len(data) - len(data.labels), 1)
-    # With more samples than genes it is the scores that are uncertain, not the loadings, and
-    # the shrinking of the loadings must be made up for, as in probabilistic PCA.
-    excess = max(1 - len(data.genes) / dof, 0)
-    return data, replace(
-        independent,
-        mixture_variances=inflation * independent.mixture_variances,
-        effect_variance=inflation * independent.effect_variance,
-        scores=scores,
-        loading_variances=loading_variances,
-        variance_scale=independent.variance_scale / inflation,
-        score_sd=np.sqrt((1 + 1 / loading_variances) ** excess / dof),
-    )
+    return data, _with_factors(independent, data, residual)
 
 
 def _without_factors(data: TrainingData, screen: Screen) -> Hyperparameters:
@@ -146,32 +136,40 @@ def _without_factors(data: TrainingData, screen: Screen) -> Hyperparameters:
     )
 
 
-def _principal_components(
-    data: TrainingData, residual: FloatArray
-) -> tuple[FloatArray, FloatArray, float]:
-    """Probabilistic PCA of (gene, obs) residuals, with the loadings shrunk where that is safer.
-
-    Returns the scores, the variances of their loadings, and the ratio of a gene's whole variance
-    within classes to its residual variance.
-    """
+def _with_factors(
+    independent: Hyperparameters, data: TrainingData, residual: FloatArray
+) -> Hyperparameters:
+    """Probabilistic PCA of (gene, obs) residuals, with the loadings shrunk where that is safer."""
     known = np.hstack([np.eye(len(data.labels))[data.label_index], data.covariates])
     solution, _, known_rank, _ = np.linalg.lstsq(known, residual.T)
-    within = residual.T - known @ solution
+    within, dof = residual.T - known @ solution, len(data) - int(known_rank)
     scores, singular, _ = np.linalg.svd(within, full_matrices=False)
-    dof = len(data) - int(known_rank)
     spectrum = singular[:dof] ** 2
     spectrum = spectrum[spectrum > 1e-8 * max(singular[0] ** 2, 1)]
     rank = min(int(_FACTOR_SHARE * len(spectrum)), _MOST_FACTORS)
     if rank == 0:
-        return scores[:, :0], spectrum[:0], 1.0
+        return independent
     spectrum /= spectrum[rank:].mean()
-    trusted = _trusted_share(spectrum[rank:], dof, np.sum(within**2, axis=0))
     # Noise alone gives eigenvalues up to the Marchenko-Pastur edge.
     edge = (1 + np.sqrt(len(spectrum) / max(dof, len(residual)))) ** 2
-    # A loading's posterior mean is this share of its least-squares estimate.
-    kept = np.clip(1 - edge / spectrum[:rank], 1e-3, np.sqrt(trusted))
+    above_noise = np.maximum(1 - edge / spectrum[:rank], 1e-3)
+    trusted = _trusted_share(spectrum[rank:], dof, np.sum(within**2, axis=0))
+    # With more samples than genes it is the scores that are uncertain, not the loadings, and
+    # the shrinking of the loadings is made up for, as in probabilistic PCA.
+    covariance = np.minimum(above_noise ** min(1 + len(residual) / dof, 2), trusted)
+    # A loading's posterior mean is this share of its least-squares estimate. The variance that
+    # loadings take is lost to the class differences' standard errors, so they take little.
+    kept = np.minimum(above_noise, max(trusted, min(np.sqrt(trusted), _USUAL_LOADING_SHARE)))
     inflation = spectrum.sum() / (spectrum.sum() - kept @ spectrum[:rank])
-    return scores[:, :rank], kept / (1 - kept), float(inflation)
+    return replace(
+        independent,
+        mixture_variances=inflation * independent.mixture_variances,
+        effect_variance=inflation * independent.effect_variance,
+        scores=scores[:, :rank],
+        loading_variances=kept / (1 - kept),
+        variance_scale=independent.variance_scale / inflation,
+        score_sd=np.sqrt(covariance / dof) / kept,
+    )
 
 
 def _trusted_share(rest: FloatArray, dof: int, squares: FloatArray) -> float:
@@ -189,10 +187,10 @@ def _trusted_share(rest: FloatArray, dof: int, squares: FloatArray) -> float:
     dof : the residuals' degrees of freedom.
     squares : (gene,) their sums of squares.
     """
-    ridge = dof**2 / (_INDEPENDENCE_DOF * len(squares))
-    if len(rest) < 2:
-        return ridge
-    # By the Marchenko-Pastur law, independent genes give a variance of len(rest) / genes.
-    genes = float(squares.sum() ** 2 / np.sum(squares**2))
-    overdispersion = max(float(rest.var(ddof=1)) * genes / len(rest) - 1, 0)
-    return max(ridge, 1 / (1 + _OVERDISPERSION_PENALTY * overdispersion))
+    share = dof**2 / (_INDEPENDENCE_DOF * len(squares))
+    if len(rest) > 1:
+        # By the Marchenko-Pastur law, independent genes give a variance of len(rest) / genes.
+        genes = float(squares.sum() ** 2 / np.sum(squares**2))
+        overdispersion = max(float(rest.var(ddof=1)) * genes / len(rest) - 1, 0)
+        share = max(share, 1 / (1 + _OVERDISPERSION_PENALTY * overdispersion))
+    return min(share, _MOST_TRUSTED_GENES / len(squares))

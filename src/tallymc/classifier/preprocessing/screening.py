@@ -12,6 +12,7 @@ from scipy.cluster import hierarchy
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.classifier.preprocessing.data import TrainingData
 from tallymc.classifier.preprocessing.depth import FEWEST_GENES
+from tallymc.classifier.preprocessing.variational import log_scaled_t
 from tallymc.errors import InputError, name_some
 
 # A class difference is a mixture of normals with these variances, in units of the gene's own.
@@ -20,6 +21,11 @@ MIXTURE_VARIANCES = np.r_[1e-4, 4.0 ** np.arange(-2, 5)]
 VARIANCE_DOF = 5.0
 # What genes="auto" chooses for a full covariance, which few samples cannot support on many more.
 AUTO_DENSE_GENES = 10
+# Genes move together, so one chance split of the samples spreads all their t scores at once.
+# Spread up to this variance is therefore not taken as evidence of many small differences.
+_NULL_VARIANCE = 1.25
+# The least that a component of the mixture must add to that variance.
+_LEAST_DETECTABLE = 0.5
 _LEAST_VARIANCE = 0.01
 _LARGEST_DIFFERENCE_SCALE = 10.0
 _GENES_PER_BIN = 50
@@ -93,21 +99,22 @@ def screen_genes(data: TrainingData) -> Screen:
     weighted = contrasts.T * data.class_sizes
     information = np.einsum("ck,kc->c", weighted, contrasts)
     t_squared = (weighted @ standardised) ** 2 / information[:, None]
-    # Wallace's transform to normal scores, lest the t's tails pass for real differences.
-    z_squared = (VARIANCE_DOF + dof - 0.5) * np.log1p(t_squared / (VARIANCE_DOF + dof))
     # Where a gene does not differ, its variance over all samples is independent of its t.
     pooled_dof = VARIANCE_DOF + dof
     overall = variance * (pooled_dof + t_squared.sum(axis=0)) / (pooled_dof + len(t_squared))
     scale = np.minimum(overall / trend, _LARGEST_DIFFERENCE_SCALE)
-    weights, kept = zip(
-        *map(_fit_mixture, z_squared, np.outer(information, biological_share * scale)), strict=True
-    )
+    fits = [
+        _fit_mixture(own_t, pooled_dof, own_information, biological_share * scale)
+        for own_t, own_information in zip(t_squared, information, strict=True)
+    ]
+    weights, kept = zip(*fits, strict=True)
     # Of two genes with the same t, the one with the larger fold change and more reads is the more
     # likely to differ in new samples too.
     separation = t_squared * np.square(kept) * variance / trend * np.log1p(level)
     return Screen(
         contrasts=contrasts,
-        mixture_weights=np.array(weights),
+        # A contrast that shows little by itself borrows from the others.
+        mixture_weights=np.tile(np.mean(weights, axis=0), (len(weights), 1)),
         difference_scale=scale,
         typical_variance=_biological_variance(level, trend, poisson_variance),
         separation=separation,
@@ -181,28 +188,34 @@ def _contrasts(means: FloatArray, sizes: IntArray) -> FloatArray:
     return np.transpose(contrasts)
 
 
-def _fit_mixture(z_squared: FloatArray, information: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _fit_mixture(
+    t_squared: FloatArray, dof: float, information: float, scale: FloatArray
+) -> tuple[FloatArray, FloatArray]:
     """The mixture's weights by EM, and the share of each gene's difference that they keep.
 
-    A z score has variance 1 + information * effect variance. EM runs on bins of similar genes.
+    A moderated t has the null's variance plus information * scale * the component's variance. EM
+    runs on bins of similar genes.
     """
-    row = np.rint(8 * np.log1p(z_squared))
-    column = np.rint(2 * np.log2(information.max() / information)).clip(max=20)
+    row = np.rint(8 * np.log1p(t_squared))
+    column = np.rint(2 * np.log2(scale.max() / scale)).clip(max=20)
     cell = (21 * row + column).astype(int)
     counts = np.bincount(cell)
     used = counts > 0
     counts = counts[used]
-    typical_z, typical_information = (
-        np.bincount(cell, values)[used] / counts for values in (z_squared, information)
+    typical_t, typical_scale = (
+        np.bincount(cell, values)[used] / counts for values in (t_squared, scale)
     )
-    spread = 1 + np.outer(typical_information, MIXTURE_VARIANCES)
-    likelihood = special.softmax(-0.5 * (np.log(spread) + typical_z[:, None] / spread), axis=1)
-    weights = np.full(len(MIXTURE_VARIANCES), 1 / len(MIXTURE_VARIANCES))
+    spread = _NULL_VARIANCE + information * np.outer(typical_scale, MIXTURE_VARIANCES)
+    likelihood = special.softmax(log_scaled_t(typical_t[:, None], spread, dof), axis=1)
+    # Differences too small to tell from chance would only add the noise of every chosen gene.
+    possible = np.where(MIXTURE_VARIANCES * information >= _LEAST_DETECTABLE, 1, 1e-9)
+    possible[0] = 1
+    weights = imaginary_gene = possible / possible.sum()
     for _ in range(100):
         # One imaginary gene, spread over the components, keeps each of them possible.
-        weights = weights * ((counts / (likelihood @ weights)) @ likelihood) + 1 / len(weights)
+        weights = weights * ((counts / (likelihood @ weights)) @ likelihood) + imaginary_gene
         weights /= len(cell) + 1
-    kept = (likelihood * (1 - 1 / spread)) @ weights / (likelihood @ weights)
+    kept = (likelihood * (1 - _NULL_VARIANCE / spread)) @ weights / (likelihood @ weights)
     return weights, kept[np.cumsum(used)[cell] - 1]
 
 

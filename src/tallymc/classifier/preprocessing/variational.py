@@ -127,35 +127,54 @@ def approximate(model: Regressions, rounds: int = 6) -> tuple[Moments, FloatArra
         cov = np.linalg.inv(information + precision[:, None] * np.eye(size))
         mean = np.matvec(cov, (weight * value) @ design.T)
         uncertainty = np.diagonal(cov, axis1=1, axis2=2).copy()
+
+        # First under a flat prior on the differences, whose residuals they cannot inflate.
+        leverage = weight * (cov.reshape(len(cov), -1) @ products)
+        dof = model.variance_dof + np.sum(variance * weight * (1 - leverage), axis=1)
+        dof += np.sum(1 - (precision * uncertainty)[:, shrunk], axis=1)
+        squares = np.sum((variance * weight * (value - mean @ design)) ** 2, axis=1)
+        squares += np.sum(mean[:, shrunk] ** 2 / relative, axis=1)
+        squares += model.variance_dof * model.variance_scale
         estimate, noise = mean[:, model.differences], uncertainty[:, model.differences]
-        difference = _shrunk_differences(model, estimate.T, noise.T, variance[:, 0])
+        *difference, unexplained = _shrunk_differences(
+            model, estimate.T, (noise / variance).T, squares, dof
+        )
         # The other coefficients follow the differences as the mixture shrinks them.
         mean += np.matvec(cov[..., model.differences], (difference[0].T - estimate) / noise)
 
         fitted = mean @ design
         residual = np.sqrt(variance) * weight * (value - fitted)
-        leverage = weight * (cov.reshape(len(cov), -1) @ products)
-        dof = np.sum(variance * weight * (1 - leverage), axis=1)
-        dof += np.sum(1 - (precision * uncertainty)[:, shrunk], axis=1)
-        squares = variance[:, 0] * np.sum(residual**2, axis=1)
-        squares += np.sum(mean[:, shrunk] ** 2 / relative, axis=1)
-        squares += model.variance_dof * model.variance_scale
-        variance = (squares / (model.variance_dof + dof))[:, None]
+        variance = ((squares + unexplained.sum(axis=0)) / (dof + len(unexplained)))[:, None]
         sites = sites.refitted(counts, offset + fitted, variance)
     mean, uncertainty = mean.T, uncertainty.T
     mean[model.differences], uncertainty[model.differences] = difference
     return Moments(model.prior_mean + mean, uncertainty, variance[:, 0]), residual
 
 
+def log_scaled_t(squared: FloatArray, spread: FloatArray, dof: FloatArray | float) -> FloatArray:
+    """The log density, less a constant, of a Student-t times sqrt(`spread`), from its square."""
+    return -0.5 * (np.log(spread) + (dof + 1) * np.log1p(squared / (spread * dof)))
+
+
 def _shrunk_differences(
-    model: Regressions, estimate: FloatArray, noise: FloatArray, variance: FloatArray
-) -> tuple[FloatArray, FloatArray]:
-    """The posterior mean and variance of (contrast, gene) differences under the mixture prior."""
-    prior = variance * model.mixture_variances
-    total, estimate = prior + noise[:, None], estimate[:, None]
-    share = model.mixture_weights * special.softmax(-0.5 * (np.log(total) + estimate**2 / total), 1)
+    model: Regressions,
+    estimate: FloatArray,
+    noise: FloatArray,
+    squares: FloatArray,
+    dof: FloatArray,
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The posterior of (contrast, gene) differences, with the residual variance integrated out.
+
+    `noise` is a multiple of that variance, of which `squares` and `dof` hold the other evidence.
+    Returns the means, the variances, and what each estimate adds to `squares`.
+    """
+    estimate, noise = estimate[:, None], noise[:, None]
+    spread = model.mixture_variances + noise
+    evidence = log_scaled_t(estimate**2 * dof / squares, spread, dof)
+    share = model.mixture_weights * special.softmax(evidence, axis=1)
     share /= share.sum(axis=1, keepdims=True)
-    mean = estimate * prior / total
-    overall = np.sum(share * mean, axis=1)
-    scatter = (mean - overall[:, None]) ** 2 + prior * noise[:, None] / total
-    return overall, np.sum(share * scatter, axis=1)
+    kept, unexplained = model.mixture_variances / spread, estimate**2 / spread
+    mean = np.sum(share * kept * estimate, axis=1)
+    scatter = (kept * estimate - mean[:, None]) ** 2
+    scatter += kept * noise * (squares + unexplained) / (dof + 1)
+    return mean, np.sum(share * scatter, axis=1), np.sum(share * unexplained, axis=1)
