@@ -95,8 +95,10 @@ def test_a_priors_own_data_do_not_make_pymc_draw_from_the_prior():
     assert drawn["posterior_predictive"]["counts"].max() < 30 * TRAIN[fit.genes_].max(axis=None)
 
 
-def test_pm_sample_and_from_trace_give_the_estimators_probabilities(fit):
-    drawn = pm.sample(300, tune=50, model=fit.model_, random_seed=0, **QUIET)
+def test_pm_sample_and_from_trace_give_the_estimators_probabilities():
+    # Rare large differences make the posterior means slow to settle.
+    fit = classifier(draws=1200).fit(TRAIN, LABELS)
+    drawn = pm.sample(1200, tune=50, model=fit.model_, random_seed=0, **QUIET)
     assert largest_z(drawn["posterior"], fit.trace_["posterior"], ("mu", "sigma")) < 4.5
     adopted = tm.OptimalBayesianClassifier.from_trace(drawn, fit.model_, TRAIN, LABELS)
     np.testing.assert_allclose(adopted.predict_proba(NEW), fit.predict_proba(NEW), atol=0.03)
