@@ -22,8 +22,9 @@ def compare(fits: Mapping[str, Any], score: Literal["data", "labels"] = "data") 
 
     Parameters
     ----------
-    fits : fitted classifiers, or fitted bi-clusterings of one table.
-    score : "data" or "labels"
+    fits : dict
+        By name: fitted classifiers, or fitted bi-clusterings of one table.
+    score : {"data", "labels"}, default "data"
         "data" is the leave-one-out log density of a sample's counts given its class, or of a
         row of categories. Classifiers must then model the same genes. "labels" is the 10-fold
         log probability of a sample's label given its counts, with the genes chosen anew in each
@@ -32,8 +33,31 @@ def compare(fits: Mapping[str, Any], score: Literal["data", "labels"] = "data") 
 
     Returns
     -------
-    By name: `elpd`, the summed score; `elpd_diff` from the best, with its standard error `dse`;
-    the stacking `weight`; and ArviZ's other columns.
+    DataFrame
+        By name: `elpd`, the summed score; `elpd_diff` from the best, with its standard error `dse`;
+        the stacking `weight`; and ArviZ's other columns.
+
+    See Also
+    --------
+    tallymc.studies.holdout_study : Classifiers compared over many splits.
+
+    References
+    ----------
+    Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out
+    cross-validation and WAIC.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(10, 100, log_fold_change=2)
+    >>> markers = counts.attrs["informative"][:2]
+    >>> others = list(counts.columns.difference(counts.attrs["informative"])[:2])
+    >>> fits = {
+    ...     name: tm.OptimalBayesianClassifier(genes, "paper").fit(counts, labels)
+    ...     for name, genes in {"others": others, "markers": markers}.items()
+    ... }
+    >>> tm.compare(fits, score="labels").index[0]
+    'markers'
     """
     fits = dict(fits)
     if score not in ("data", "labels"):

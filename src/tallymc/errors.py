@@ -7,11 +7,39 @@ LIBRARY_FAULTS = (ImportError, AttributeError, NameError, TypeError, MemoryError
 
 
 class InputError(ValueError):
-    """A file, table or setting that cannot be used. The message names the culprit."""
+    """A file, table or setting that cannot be used. The message names the culprit.
+
+    See Also
+    --------
+    ConvergenceWarning : For chains that disagree.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> try:
+    ...     tm.FactorPrior(difference=3)
+    ... except tm.InputError as error:
+    ...     print(error)
+    The prior's difference must be a function, not 3.
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """The chains disagree or are too short. The message says what to do."""
+    """The chains disagree or are too short. The message says what to do.
+
+    See Also
+    --------
+    InputError : For input that cannot be used.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import tallymc as tm
+    >>> with warnings.catch_warnings(action="ignore", category=tm.ConvergenceWarning):
+    ...     clf = tm.OptimalBayesianClassifier(draws=10)
+    ...     clf.fit(*tm.studies.simulate_transcriptome(5, 60)).converged_
+    False
+    """
 
 
 class DataWarning(UserWarning):

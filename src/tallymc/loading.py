@@ -15,7 +15,30 @@ if TYPE_CHECKING:
 
 
 def load(path: str | PathLike[str]) -> OptimalBayesianClassifier | BiClustering:
-    """The fitted estimator that `save` wrote to `path`. No code in the file is run."""
+    """The fitted estimator that `save` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        A fit that this or any earlier release saved.
+
+    Returns
+    -------
+    OptimalBayesianClassifier or BiClustering
+
+    See Also
+    --------
+    OptimalBayesianClassifier.save : Writes a classifier.
+    BiClustering.save : Writes a bi-clustering.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(5, 60)
+    >>> tm.OptimalBayesianClassifier().fit(counts, labels).save("fit.nc")
+    >>> tm.load("fit.nc").classes_.tolist()
+    ['control', 'tumour']
+    """
     idata = read_fit(path)
     try:
         if idata.attrs["format_version"] < FORMAT_VERSION:

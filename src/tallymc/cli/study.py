@@ -181,5 +181,9 @@ def _write(tables: dict[str, pd.DataFrame], axes: Any, out: Path, overwrite: boo
     axes.figure.savefig(figure, dpi=150)
     files = {out / name: as_csv(table) for name, table in tables.items()}
     write_files(files | {out / FIGURE: figure.getvalue()}, overwrite=overwrite)
+    if overwrite and ERRORS not in tables:
+        (out / ERRORS).unlink(
+            missing_ok=True
+        )  # An earlier study's, which would pass for this one's.
     summary = tables[SUMMARY].to_string(index=False, float_format="{:.4f}".format)
     say("", *summary.splitlines(), "", f"Wrote {', '.join(tables)} and the figure, {out / FIGURE}")

@@ -27,8 +27,22 @@ def write_report(fit: Fit, path: FilePath, *, overwrite: bool = False) -> None:
 
     Parameters
     ----------
-    fit : a fitted or loaded `OptimalBayesianClassifier` or `BiClustering`.
-    overwrite : replace a file that is already there.
+    fit : OptimalBayesianClassifier or BiClustering
+        Fitted or loaded.
+    path : str or path
+        The file to write.
+    overwrite : bool, default False
+        Replace a file that is already there.
+
+    See Also
+    --------
+    load : Opens a saved fit.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> clf = tm.OptimalBayesianClassifier().fit(*tm.studies.simulate_transcriptome(5, 60))
+    >>> tm.write_report(clf, "report.html")
     """
     check_writable([path], overwrite=overwrite)
     write_files({Path(path): page_of(fit).html()}, overwrite=overwrite)

@@ -36,6 +36,8 @@ from tallymc.classifier.preprocessing.screening import (
 )
 from tallymc.classifier.settings import LARGEST_BYTES, Settings, from_json, to_json
 from tallymc.classifier.steps import running
+from tallymc.classifier.steps.dense_gibbs import gibbs
+from tallymc.classifier.steps.dense_metropolis import metropolis
 from tallymc.classifier.steps.dense_state import (
     DenseTarget,
     Layout,
@@ -50,11 +52,11 @@ from tallymc.sampling.convergence import STRICT, Convergence
 from tallymc.sampling.graph import evaluate, rebound
 from tallymc.sampling.settings import by_draw
 
-# By the name of the sampler: its step, and the sweeps for each draw.
+# By the name of the sampler: its step, its kernel, and the sweeps for each draw.
 _STEPS: dict[str, Any] = {
-    "auto": (PoissonGibbs, 2),
-    "gibbs": (PoissonGibbs, 2),
-    "metropolis": (PoissonMetropolis, PoissonMetropolis.default_sweeps),
+    "auto": (PoissonGibbs, gibbs, 2),
+    "gibbs": (PoissonGibbs, gibbs, 2),
+    "metropolis": (PoissonMetropolis, metropolis, PoissonMetropolis.default_sweeps),
 }
 _DRAWS, _TUNE, _SHORT_TUNE = 1000, 100, 25
 # The conjugate model's hyperparameters as tensors, by its numbers of classes, genes and covariates.
@@ -178,7 +180,7 @@ class DenseFamily(Family):
     def _sample_target(
         self, target: DenseTarget, data: TrainingData, rng: np.random.Generator, short: bool
     ) -> Sampled:
-        step, thin = _STEPS["auto" if short else self.settings.sampler]
+        _, kernel, thin = _STEPS["auto" if short else self.settings.sampler]
         layout, shared = Layout(data.label_index, len(data.labels)), len(target.kappa) == 1
         dims = DIMS | ({"cov": DIMS["cov"][1:]} if shared else {})
 
@@ -186,7 +188,7 @@ class DenseFamily(Family):
             return by_draw({name: made[name] for name in dims if name in made}, dims, data.coords)
 
         rngs = rng.spawn(1 if short else self.settings.chains)
-        chains = [_chain(layout, target, step.sampler, own) for own in rngs]
+        chains = [_chain(layout, target, kernel, own) for own in rngs]
         driver = running.driver(chains, data.counts.size)
         driver.warm_up(thin * (_SHORT_TUNE if short else _TUNE))
         if short:

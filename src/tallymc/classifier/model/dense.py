@@ -25,7 +25,33 @@ _PAPER = MPPrior()
 
 
 def conjugate_prior(data: TrainingData, numbers: MPPrior = _PAPER) -> tuple[Any, Any]:
-    """The prior function of an `MPPrior`: a normal mean and an inverse-Wishart covariance."""
+    """The prior function of an `MPPrior`: a normal mean and an inverse-Wishart covariance.
+
+    Parameters
+    ----------
+    data : TrainingData
+        The training data on the modelled genes.
+    numbers : MPPrior, optional
+        By default the paper's.
+
+    Returns
+    -------
+    mu : TensorVariable of shape (n_classes, n_genes)
+        The mean log concentrations.
+    cov : TensorVariable of shape (n_classes, n_genes, n_genes)
+        Their covariances.
+
+    See Also
+    --------
+    MPPrior : The numbers.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> def narrow(data):
+    ...     return tm.conjugate_prior(data, tm.MPPrior(eta=3, nu_squared=4))
+    >>> clf = tm.OptimalBayesianClassifier(genes=4, prior=narrow)
+    """
     given = named_constants(numbers.resolve(data.labels, data.genes)._asdict())
     mu = pm.Normal("mu", given["eta"], pt.sqrt(given["nu_squared"]), dims=("label", "gene"))
     cov = InverseWishart("cov", given["kappa"], given["scale"], dims=_DIMS["cov"])

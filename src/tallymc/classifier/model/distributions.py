@@ -83,8 +83,24 @@ class InverseWishart(Continuous):
 
     Parameters
     ----------
-    nu : degrees of freedom, above p - 1. They may be fractional, or random.
-    scale : (..., p, p) positive definite.
+    nu : tensor-like of float
+        Degrees of freedom, above p - 1. They may be fractional, or random.
+    scale : tensor-like of shape (..., p, p)
+        Positive definite.
+
+    See Also
+    --------
+    MultivariatePoisson : Counts whose covariance this may be.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc as pm
+    >>> import tallymc as tm
+    >>> with pm.Model():
+    ...     cov = tm.InverseWishart("cov", nu=6.5, scale=np.eye(3))
+    >>> cov.ndim
+    2
     """
 
     rv_type = InverseWishartRV
@@ -192,7 +208,7 @@ def MultivariatePoisson(
 ) -> TensorVariable:
     """Counts that are Poisson around multivariate log-normal concentrations.
 
-    Adds two variables to the model: `name`, the counts, and `name + "_log_rate"`, with
+    Adds two variables to the model: `name`, the counts, and `name + "_log_rate"`, with::
 
         log_rate[i] ~ Normal(mu[label[i]] + log(depth[i]) + covariates[i] @ effect, cov[label[i]])
 
@@ -202,13 +218,51 @@ def MultivariatePoisson(
 
     Parameters
     ----------
-    mu : (class, gene), or (gene,) for all samples.
-    cov : (class, gene, gene), or (gene, gene) for all samples.
-    label : (sample,) integers from 0. Without it, a class axis runs over the samples instead.
-    depth : a positive number or (sample,), not its logarithm. It may be random.
-    covariates, effect : (sample, covariate) and (covariate, gene), both or neither.
-    observed : (sample, gene) counts.
-    dims : the names of the sample and gene dimensions.
+    name : str
+        Of the counts.
+    mu : tensor-like of shape (n_classes, n_genes) or (n_genes,)
+        The mean log concentrations, for each class or for all.
+    cov : tensor-like of shape (n_classes, n_genes, n_genes) or (n_genes, n_genes)
+        Their covariance, likewise.
+    label : array-like of shape (n_samples,), optional
+        Integers from 0. Without it, a class axis runs over the samples instead.
+    depth : float or tensor-like of shape (n_samples,), default 1
+        Positive, and not a logarithm. It may be random.
+    covariates : array-like of shape (n_samples, n_covariates), optional
+        A design, which needs `effect`.
+    effect : tensor-like of shape (n_covariates, n_genes), optional
+        What a unit of each covariate adds to each log concentration.
+    observed : array-like of shape (n_samples, n_genes), optional
+        Raw counts.
+    dims : tuple of str, optional
+        The names of the sample and gene dimensions.
+
+    Returns
+    -------
+    TensorVariable
+        The counts.
+
+    See Also
+    --------
+    OptimalBayesianClassifier.from_trace : A classifier from such a model's draws.
+    PoissonGibbs : Its step method.
+
+    References
+    ----------
+    Knight, Ivanov and Dougherty (2014). MCMC implementation of the optimal Bayesian classifier for
+    non-Gaussian models. doi:10.1186/s12859-014-0401-3
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc as pm
+    >>> import tallymc as tm
+    >>> with pm.Model() as model:
+    ...     mu = pm.Normal("mu", 0, 5, shape=2)
+    ...     cov = tm.InverseWishart("cov", 10, 7 * np.eye(2))
+    ...     counts = tm.MultivariatePoisson("counts", mu, cov, observed=[[3, 9], [5, 14]])
+    >>> [rv.name for rv in model.free_RVs]
+    ['mu', 'cov', 'counts_log_rate']
     """
     model = pm.modelcontext(None)
     mu, cov = pt.atleast_Nd(pt.as_tensor(mu), n=2), pt.atleast_Nd(pt.as_tensor(cov), n=3)

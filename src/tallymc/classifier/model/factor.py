@@ -43,13 +43,51 @@ class FactorData(TrainingData):
 
 
 def default_variance(data: FactorData) -> TensorVariable:
-    """Residual variances that lean on those of genes at a similar level."""
+    """Residual variances that lean on those of genes at a similar level.
+
+    Parameters
+    ----------
+    data : FactorData
+        The training data, with the empirical Bayes estimates in `learnt`.
+
+    Returns
+    -------
+    TensorVariable of shape (n_genes,)
+
+    See Also
+    --------
+    FactorPrior : Takes a function such as this as its `variance`.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> prior = tm.FactorPrior(variance=tm.default_variance)
+    """
     half_dof = data.learnt.variance_dof / 2
     return pm.InverseGamma("variance", half_dof, half_dof * data.learnt.variance_scale, dims="gene")
 
 
 def default_difference(data: FactorData) -> TensorVariable:
-    """Class differences from a mixture of normals, whose weights were fitted to all genes."""
+    """Class differences from a mixture of normals, whose weights were fitted to all genes.
+
+    Parameters
+    ----------
+    data : FactorData
+        The training data, with the empirical Bayes estimates in `learnt`.
+
+    Returns
+    -------
+    TensorVariable of shape (n_classes - 1, n_genes)
+
+    See Also
+    --------
+    FactorPrior : Takes a function such as this as its `difference`.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> prior = tm.FactorPrior(difference=tm.default_difference)
+    """
     learnt = data.learnt
     variances = learnt.difference_scale[:, None] * learnt.mixture_variances
     return pm.NormalMixture(
@@ -62,13 +100,51 @@ def default_difference(data: FactorData) -> TensorVariable:
 
 
 def default_loadings(data: FactorData) -> TensorVariable:
-    """Normal loadings, at most as wide as each factor's excess over the noise."""
+    """Normal loadings, at most as wide as each factor's excess over the noise.
+
+    Parameters
+    ----------
+    data : FactorData
+        The training data, with the empirical Bayes estimates in `learnt`.
+
+    Returns
+    -------
+    TensorVariable of shape (n_factors, n_genes)
+
+    See Also
+    --------
+    FactorPrior : Takes a function such as this as its `loadings`.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> prior = tm.FactorPrior(loadings=tm.default_loadings)
+    """
     sd = pt.sqrt(data.learnt.loading_variances)[:, None] * data.sigma
     return pm.Normal("loadings", 0, sd, dims=("factor", "gene"))
 
 
 def default_effect(data: FactorData) -> TensorVariable:
-    """Normal effects of the covariates, several of the gene's standard deviations wide."""
+    """Normal effects of the covariates, several of the gene's standard deviations wide.
+
+    Parameters
+    ----------
+    data : FactorData
+        The training data, with the empirical Bayes estimates in `learnt`.
+
+    Returns
+    -------
+    TensorVariable of shape (n_covariates, n_genes)
+
+    See Also
+    --------
+    FactorPrior : Takes a function such as this as its `effect`.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> prior = tm.FactorPrior(effect=tm.default_effect)
+    """
     sd = pt.sqrt(data.learnt.effect_variance) * data.sigma
     return pm.Normal("effect", 0, sd, dims=("covariate", "gene"))
 

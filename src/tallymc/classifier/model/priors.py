@@ -72,24 +72,41 @@ class ConjugateNumbers(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MPPrior:
-    """mu ~ Normal(eta, nu_squared) and cov ~ InverseWishart(kappa, S), for each class.
+    """The numbers of mu ~ Normal(eta, nu_squared) and cov ~ InverseWishart(kappa, S).
 
-    The defaults are those of Knight, Ivanov and Dougherty (2014). Give each value once for all
-    classes, or as a dictionary by class name. A Series or DataFrame is matched to genes by name.
+    The defaults are the paper's. Give each value once for all classes, or as a dictionary by class
+    name. A Series or DataFrame is matched to genes by name.
 
     Parameters
     ----------
-    eta, nu_squared : a number, or one for each gene
+    eta, nu_squared : float or array-like of shape (n_genes,)
         Prior mean and variance of a gene's mean log concentration.
-    kappa : number, optional
+    kappa : float, optional
         Degrees of freedom, above D - 1 for D genes. The default is max(10, D + 6).
-    scale : a number, one for each gene, or the matrix S itself, optional
-        The diagonal of S, the paper's sigma squared. The default, kappa - D - 1, makes the
-        prior mean of each gene's variance 1.
-    rho : number
+    scale : float or array-like of shape (n_genes,) or (n_genes, n_genes), optional
+        The diagonal of S, the paper's sigma squared, or S itself. The default, kappa - D - 1, makes
+        the prior mean of each gene's variance 1.
+    rho : float, default 0
         The correlation between any two genes in S, unless `scale` is a matrix.
-    class_counts : number
+    class_counts : float, default 1
         Dirichlet pseudo-counts of the class probabilities.
+
+    See Also
+    --------
+    conjugate_prior : The prior function that takes these numbers.
+    FactorPrior : The default model's prior.
+
+    References
+    ----------
+    Knight, Ivanov and Dougherty (2014). MCMC implementation of the optimal Bayesian classifier for
+    non-Gaussian models. doi:10.1186/s12859-014-0401-3
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> prior = tm.MPPrior(eta={"control": 3.0, "tumour": 3.5}, nu_squared=4)
+    >>> prior.for_class("tumour").eta
+    3.5
     """
 
     eta: ByClass = 0.0
@@ -100,7 +117,17 @@ class MPPrior:
     class_counts: ByClass = 1.0
 
     def for_class(self, label: object) -> "MPPrior":
-        """The values of one class, to read or to reuse for all classes."""
+        """The values of one class, to read or to reuse for all classes.
+
+        Parameters
+        ----------
+        label : object
+            The name of the class.
+
+        Returns
+        -------
+        MPPrior
+        """
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         for name, value in values.items():
             if isinstance(value, Mapping):
@@ -113,11 +140,33 @@ class MPPrior:
         return MPPrior(**values)
 
     def resolve(self, labels: np.ndarray, genes: np.ndarray) -> ConjugateNumbers:
-        """Check the values and spell them out as arrays."""
+        """Check the values and spell them out as arrays.
+
+        Parameters
+        ----------
+        labels, genes : ndarray
+            The names of the classes and of the modelled genes.
+
+        Returns
+        -------
+        tuple of ndarray
+            `eta`, `nu_squared`, `kappa` and `scale`, each with the classes on its first axis.
+        """
         by_class = (self.for_class(label)._of_one_class(genes) for label in labels)
         return ConjugateNumbers(*map(np.array, zip(*by_class, strict=True)))
 
     def pseudo_counts(self, labels: np.ndarray) -> FloatArray:
+        """Each class's `class_counts`.
+
+        Parameters
+        ----------
+        labels : ndarray of shape (n_classes,)
+            The names of the classes.
+
+        Returns
+        -------
+        ndarray of shape (n_classes,)
+        """
         counts = np.array([_number("class_counts", self.for_class(y).class_counts) for y in labels])
         _require((counts >= 0).all(), "class_counts must not be negative")
         return counts

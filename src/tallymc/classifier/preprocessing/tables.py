@@ -186,6 +186,7 @@ class Schema:
         """The schema, and the training data with all its genes."""
         if y is None:
             raise InputError("Fitting requires y to be passed, but the target y is None.")
+        depth_columns: list[Any]
         covariate_columns, clinical_columns, depth_columns = (
             [] if names is None else np.atleast_1d(names).tolist()
             for names in (covariate_columns, clinical_columns, depth_column)

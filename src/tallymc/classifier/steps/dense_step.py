@@ -94,7 +94,7 @@ class _CompiledStep(BlockedStep):
     stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"log_rate_acceptance": (np.float64, [])}
     default_tune_steps = 200
     default_sweeps: int
-    sampler: ClassVar[Any]
+    _kernel: ClassVar[Any]
 
     def __init__(
         self,
@@ -137,7 +137,7 @@ class _CompiledStep(BlockedStep):
         acceptance = 0.0
         for update in self.updates:
             changed, accepted = update(
-                point, self.rng, type(self).sampler, self.sweeps, self.restart
+                point, self.rng, type(self)._kernel, self.sweeps, self.restart
             )
             point = point | changed
             acceptance += accepted / len(self.updates)
@@ -150,14 +150,35 @@ class PoissonGibbs(_CompiledStep):
 
     Parameters
     ----------
-    vars : the variables to sample; by default, all that it can.
-    sweeps : passes over the variables for each draw.
-    start_apart : begin each chain's tuning from its own point near the data, not from `initvals`.
+    vars : list of TensorVariable, optional
+        The variables to sample; by default, all that it can.
+    sweeps : int, default 4
+        Passes over the variables for each draw.
+    start_apart : bool, default True
+        Begin each chain's tuning from its own point near the data, not from `initvals`.
+    model : pm.Model, optional
+        By default that of the enclosing `with` block.
+    rng : int or numpy.random.Generator, optional
+        `pm.sample` replaces it with each chain's own.
+    **unused
+        What `pm.sample` passes to every step.
+
+    See Also
+    --------
+    PoissonMetropolis : The paper's sampler of the same posterior.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(5, 60)
+    >>> clf = tm.OptimalBayesianClassifier(list(counts)[:2], "paper").fit(counts, labels)
+    >>> len(tm.PoissonGibbs(model=clf.model_).vars)
+    3
     """
 
     name = "poisson_gibbs"
     default_sweeps = 4
-    sampler = gibbs
+    _kernel = gibbs
 
     @staticmethod
     def competence(var: TensorVariable, has_grad: bool) -> Competence:
@@ -168,11 +189,39 @@ class PoissonGibbs(_CompiledStep):
 
 
 class PoissonMetropolis(_CompiledStep):
-    """The paper's random-walk Metropolis sampler. Its parameters are those of `PoissonGibbs`."""
+    """The paper's random-walk Metropolis sampler, with its acceptance ratio corrected.
+
+    Parameters
+    ----------
+    vars : list of TensorVariable, optional
+        The variables to sample; by default, all that it can.
+    sweeps : int, default 20
+        Passes over the variables for each draw.
+    start_apart : bool, default True
+        Begin each chain's tuning from its own point near the data, not from `initvals`.
+    model : pm.Model, optional
+        By default that of the enclosing `with` block.
+    rng : int or numpy.random.Generator, optional
+        `pm.sample` replaces it with each chain's own.
+    **unused
+        What `pm.sample` passes to every step.
+
+    See Also
+    --------
+    PoissonGibbs : The same posterior, many times faster.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(5, 60)
+    >>> clf = tm.OptimalBayesianClassifier(list(counts)[:2], "paper").fit(counts, labels)
+    >>> len(tm.PoissonMetropolis(model=clf.model_).vars)
+    3
+    """
 
     name = "poisson_metropolis"
     default_sweeps = 20
-    sampler = metropolis
+    _kernel = metropolis
 
 
 # First, because NUTS also calls itself ideal and the first of equals wins.

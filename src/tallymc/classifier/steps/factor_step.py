@@ -199,12 +199,30 @@ class FactorGibbs(BlockedStep):
 
     Parameters
     ----------
-    vars : list of variables, optional
+    vars : list of TensorVariable, optional
         It takes all of a model's free variables or none.
     sweeps : int, default 2
         Passes of the kernel for each draw, where it runs by itself.
     nuts : dict, optional
         Settings of the inner NUTS, such as `target_accept`.
+    model : pm.Model, optional
+        By default that of the enclosing `with` block.
+    rng : int or numpy.random.Generator, optional
+        `pm.sample` replaces it with each chain's own.
+    **unused
+        What `pm.sample` passes to every step.
+
+    See Also
+    --------
+    FactorPrior : The model's parts.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> clf = tm.OptimalBayesianClassifier().fit(*tm.studies.simulate_transcriptome(5, 60))
+    >>> step = tm.FactorGibbs(model=clf.model_, sweeps=4)
+    >>> len(step.vars)
+    4
     """
 
     name = "factor_gibbs"
