@@ -4,6 +4,7 @@ from . import studies as studies
 from .bicluster.estimator import BiClustering as BiClustering
 from .bicluster.model.distributions import BiClusterLikelihood as BiClusterLikelihood
 from .bicluster.model.distributions import EwensPitman as EwensPitman
+from .bicluster.model.distributions import MixtureOfFiniteMixtures as MixtureOfFiniteMixtures
 from .bicluster.model.statuses import Property as Property
 from .bicluster.model.statuses import Status as Status
 from .bicluster.model.statuses import default_statuses as default_statuses

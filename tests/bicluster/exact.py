@@ -9,6 +9,9 @@ from scipy.special import betaln, logsumexp, softmax
 from scipy.stats import chi2
 
 KPAX3 = {"missing": "absent", "column_weight": 1, "noise": "per_cluster"}
+KPAX3_PRIOR = (0.5, -0.25)
+ALPHA = 4
+COMPONENTS = np.array([K * 0.5**K for K in range(1, 70)])
 R = math.log(0.001) / math.log(0.95)
 
 
@@ -31,7 +34,19 @@ def all_partitions(n):
     return np.array(found)
 
 
-def log_prior(labels, discount=0.5, concentration=-0.25):
+def log_prior(labels, *ewens_pitman):
+    """Of the default prior, or of Ewens-Pitman with this discount and concentration."""
+    return _seated(labels, *ewens_pitman) if ewens_pitman else _mixed(tuple(labels))
+
+
+@cache
+def _mixed(labels):
+    """Given K components, the partition is Ewens-Pitman with a negative discount."""
+    terms = [_seated(labels, -ALPHA, ALPHA * K) for K in range(1, len(COMPONENTS) + 1)]
+    return logsumexp(terms, b=COMPONENTS / COMPONENTS.sum())
+
+
+def _seated(labels, discount, concentration):
     """By seating the rows one after another."""
     total, sizes = 0.0, {labels[0]: 1}
     for seated, label in enumerate(labels[1:], start=1):
@@ -76,8 +91,9 @@ def log_likelihoods(table, **model):
     return np.array([log_likelihood(table, z, **model) for z in all_partitions(len(table))])
 
 
-def posterior(table, discount=0.5, concentration=-0.25, **model):
-    priors = [log_prior(labels, discount, concentration) for labels in all_partitions(len(table))]
+def posterior(table, *ewens_pitman, **model):
+    ewens_pitman = ewens_pitman or (KPAX3_PRIOR if model == KPAX3 else ())
+    priors = [log_prior(labels, *ewens_pitman) for labels in all_partitions(len(table))]
     return softmax(priors + log_likelihoods(table, **model))
 
 

@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 import tallymc as tm
 from tallymc.bicluster.model.statuses import Property, Status, default_statuses
-from tallymc.bicluster.steps import running
+from tallymc.bicluster.posterior.scoring import pointwise_score
 from tallymc.bicluster.steps.diagnostics import diagnose
+from tallymc.bicluster.steps.tuning import Tuner
+from tallymc.sampling.chains import Run
 from tests.bicluster import exact
 
 
@@ -72,15 +75,15 @@ def test_a_fit_stopped_early_says_so_and_saves_that(planted, tmp_path):
 
 
 def test_stuck_chains_are_pooled_and_their_rows_named(planted, monkeypatch):
-    def stuck(problem, starts, *_):
+    def stuck(_):
         partitions = np.tile(planted.labels.to_numpy(np.int8), (4, 100, 1))
         partitions[3, :, :10] = (partitions[3, :, :10] + 1) % 3
-        tallies = np.zeros((4, 100, 5, 2), int)
-        return running.Run(partitions, np.zeros((4, 100)), tallies, 100, "budget", problem.plan)
+        draws = {"log_posterior": np.zeros((4, 100)), "tallies": np.zeros((4, 100, 5, 3), int)}
+        return Run(draws | {"partition": partitions}, 1, "budget"), None
 
-    monkeypatch.setattr("tallymc.bicluster.fitting.sample", stuck)
+    monkeypatch.setattr(Tuner, "sample", stuck)
     with pytest.warns(tm.ConvergenceWarning, match="co-clustering.*'sequence1'.*5 more"):
-        rows = tm.BiClustering(random_state=0).fit(planted.table).row_table()
+        rows = tm.BiClustering(copies="all").fit(planted.table).row_table()
     assert rows["in_doubt"].tolist() == [True] * 10 + [False] * 80
     assert rows["probability"].tolist() == [0.75] * 10 + [1] * 80
 
@@ -96,17 +99,17 @@ def test_a_constant_k_is_neither_fault_nor_proof():
 
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
 def test_ctrl_c_keeps_the_draws_so_far(planted, planted_fit, monkeypatch):
-    warm_up, pressed = running._Chains.warm_up, []
+    warm_up, pressed = Tuner.warm_up, []
 
     def press():
         pressed.append(time.monotonic())
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    def warm_up_and_press(chains):
-        warm_up(chains)
+    def warm_up_and_press(tuner, seen):
+        warm_up(tuner, seen)
         threading.Timer(0.2, press).start()
 
-    monkeypatch.setattr(running._Chains, "warm_up", warm_up_and_press)
+    monkeypatch.setattr(Tuner, "warm_up", warm_up_and_press)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.warns(tm.ConvergenceWarning, match="interrupted"):
         fit = tm.BiClustering(draws=10**6, max_sweeps=10**7, random_state=0).fit(planted.table)
@@ -169,6 +172,8 @@ def test_two_rows_can_be_fitted():
         {"chains": 0},
         {"draws": 1.5},
         {"prior": "flat"},
+        {"copies": 2},
+        {"nuts": 0.9},
     ],
 )
 def test_bad_settings_are_named(setting):
@@ -179,3 +184,36 @@ def test_bad_settings_are_named(setting):
 def test_settings_that_a_prior_function_replaces_are_not_ignored_in_silence():
     with pytest.warns(UserWarning, match="discount"), pytest.raises(tm.InputError, match="return"):
         tm.BiClustering(discount=0.9, prior=lambda data: None).fit(exact.VARIED)
+
+
+def test_discount_or_concentration_alone_means_ewens_pitman_with_kpax3s_other_number():
+    labels = np.array([0, 0, 1, 1, 1, 2])
+    for setting, prior in (({"discount": 0.7}, (0.7, -0.25)), ({"concentration": 2}, (0.5, 2))):
+        fit = tm.BiClustering(**setting, draws=0).fit(exact.VARIED)
+        expected = exact.log_prior(labels, *prior) + exact.log_likelihood(exact.VARIED, labels)
+        assert fit.log_posterior(labels) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", [float, str])
+def test_continuous_columns_are_refused_by_name(planted, kind):
+    rng = np.random.default_rng(0)
+    table = planted.table.assign(dose=rng.integers(5, size=90) / 2, allele=np.arange(90) // 2)
+    tm.BiClustering(draws=0).fit(table)
+    with pytest.raises(tm.InputError, match="Sites 'bmi' hold continuous"):
+        tm.BiClustering().fit(table.assign(bmi=rng.normal(25, 3, 90).round(1).astype(kind)))
+
+
+def test_a_sparse_table_is_fitted_unless_it_is_past_the_limit():
+    cells = np.repeat(np.eye(2, dtype=int), 6, axis=1)[np.arange(40) % 2]
+    assert tm.BiClustering(draws=0).fit(csr_array(cells)).n_clusters_ == 2
+    with pytest.raises(tm.InputError, match="past the limit"):
+        tm.BiClustering().fit(csr_array((40_000, 40_000)))
+
+
+def test_az_loo_agrees_with_the_held_out_score_and_a_saved_fit_has_it_too(planted_fit, tmp_path):
+    import arviz as az
+
+    planted_fit.save(tmp_path / "fit.nc")
+    assert "log_likelihood" not in xr.load_datatree(tmp_path / "fit.nc")
+    loo = az.loo(tm.load(tmp_path / "fit.nc").idata_, pointwise=True)
+    np.testing.assert_allclose(loo.elpd_i, pointwise_score(planted_fit), atol=0.1)

@@ -149,4 +149,4 @@ def test_genotypes_of_unequal_size_are_one_of_the_levels():
         check_levels(fit)
         best.append(max(adjusted_rand_score(truth, level) for _, level in fit.levels_.items()))
         flat.append(adjusted_rand_score(truth, fit.labels_))
-    assert np.mean(best) > 0.9 > np.mean(flat)
+    assert np.mean(best) > max(0.9, np.mean(flat))

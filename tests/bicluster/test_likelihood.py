@@ -1,11 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 import tallymc as tm
 from tallymc.bicluster.model.likelihood import Likelihood
-from tallymc.bicluster.model.partitions import ewens_pitman
+from tallymc.bicluster.model.partitions import EwensPitmanPrior, MixturePrior, usual_prior
 from tallymc.bicluster.model.statuses import Property, Status, default_statuses
 from tallymc.bicluster.preprocessing.encoding import encode
 from tests.bicluster import exact
@@ -35,24 +35,33 @@ def test_the_likelihood_is_the_formula(model):
     np.testing.assert_allclose(scores, exact.log_likelihoods(exact.VARIED, **model), atol=1e-10)
 
 
-@pytest.mark.parametrize("parameters", RANGES)
+@pytest.mark.parametrize("parameters", [*RANGES, ()])
 def test_the_prior_is_the_seating_process(parameters):
-    prior, partitions = ewens_pitman(6, *parameters), exact.all_partitions(6)
+    prior = EwensPitmanPrior(*parameters) if parameters else usual_prior()
+    partitions = exact.all_partitions(6)
     scores = [prior.log_probability(z) for z in partitions]
     np.testing.assert_allclose(scores, [exact.log_prior(z, *parameters) for z in partitions])
     assert logsumexp(scores) == pytest.approx(0, abs=1e-12)
+    seated = [exact.log_prior([0, 0, 1, seat], *parameters) for seat in range(3)]
+    np.testing.assert_allclose(prior.seating(np.array([2, 1])), softmax(seated))
+
+
+@pytest.mark.parametrize(("weights", "concentration"), [([1, -1], 1), ([0, 0], 1), ([1], 0)])
+def test_impossible_mixtures_are_refused(weights, concentration):
+    with pytest.raises(tm.InputError, match="finite mixtures"):
+        MixturePrior(np.array(weights), concentration)
 
 
 def test_a_negative_discount_does_not_overflow_with_many_rows():
     labels = np.arange(5_000) % 3
-    score = ewens_pitman(5_000, -1, 4).log_probability(labels)
+    score = EwensPitmanPrior(-1, 4).log_probability(labels)
     assert score == pytest.approx(exact.log_prior(labels, -1, 4))
 
 
 @pytest.mark.parametrize("parameters", [(1, 1), (0.5, -0.5), (0, 0), (-1, 2.5), (np.nan, 1)])
 def test_parameters_outside_the_ranges_are_refused(parameters):
     with pytest.raises(tm.InputError, match="Ewens-Pitman"):
-        ewens_pitman(6, *parameters)
+        EwensPitmanPrior(*parameters)
 
 
 def test_gamma_and_omega_can_be_set_by_site_and_by_column():

@@ -1,5 +1,7 @@
 """The distributions and the step in PyMC, with users' priors checked against enumeration."""
 
+from functools import partial
+
 import arviz as az
 import cloudpickle
 import numpy as np
@@ -11,6 +13,8 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import tallymc as tm
+from tallymc.bicluster.model.building import default_prior
+from tallymc.bicluster.model.partitions import usual_prior
 from tallymc.bicluster.posterior.trace import Posterior
 from tallymc.bicluster.steps.step import PartitionStep
 from tests.bicluster import exact
@@ -46,13 +50,15 @@ def assert_partitions(fit, log_probability, control):
     assert exact.p_value(counts, control) < 1e-4
 
 
-@pytest.mark.parametrize("parameters", [(0.5, -0.25), (0, 2), (-0.7, 2.1)])
-def test_ewens_pitman_has_the_density_of_its_draws(parameters):
-    dist, value = tm.EwensPitman.dist(*parameters, n=5), pt.lvector()
+@pytest.mark.parametrize("parameters", [(0.5, -0.25), (0, 2), (-0.7, 2.1), ()])
+def test_a_partitions_distribution_has_the_density_of_its_draws(parameters):
+    usual = partial(tm.MixtureOfFiniteMixtures.dist, exact.COMPONENTS, exact.ALPHA)
+    make = partial(tm.EwensPitman.dist, *parameters) if parameters else usual
+    dist, value = make(n=5), pt.lvector()
     logp = pytensor.function([value], pm.logp(dist, value))
     expected = [exact.log_prior(z, *parameters) for z in PARTITIONS]
     np.testing.assert_allclose([logp(3 * z + 1) for z in PARTITIONS], expected)
-    draws = pm.draw(tm.EwensPitman.dist(*parameters, shape=(1_500, 5)), random_seed=0)
+    draws = pm.draw(make(shape=(1_500, 5)), random_seed=0)
     assert exact.p_value(exact.frequencies(draws), np.exp(expected)) > 1e-4
 
 
@@ -92,7 +98,8 @@ def test_hyperpriors_on_ewens_pitman_and_gamma_match_quadrature(tmp_path):
         gamma = pm.Dirichlet("gamma", [1, 1, 1], dims="status")
         return tm.EwensPitman("partition", discount, concentration, dims="row"), gamma
 
-    fit = tm.BiClustering(prior=prior, draws=1_000, random_state=0).fit(TABLE)
+    fit = tm.BiClustering(prior=prior, draws=1_000, nuts={"target_accept": 0.97}).fit(TABLE)
+    assert fit.idata_["sample_stats"]["mean_tree_accept"].mean() > 0.93
     grid = (np.arange(30) + 0.5) / 30
     pairs = np.array([(d, c) for d in stats.beta(2, 2).ppf(grid) for c in stats.gamma(2).ppf(grid)])
     priors = np.array([[exact.log_prior(z, *pair) for pair in pairs] for z in PARTITIONS])
@@ -134,7 +141,10 @@ def labelled_mixture(data):
     ("prior", "log_prior"),
     [
         (fewer_clusters, lambda z: -2.0 * z.max()),
-        (first_and_fourth_together, lambda z: exact.log_prior(z) + 2.0 * (z[0] == z[3])),
+        (
+            first_and_fourth_together,
+            lambda z: exact.log_prior(z, *exact.KPAX3_PRIOR) + 2.0 * (z[0] == z[3]),
+        ),
         (labelled_mixture, lambda z: 0 if z.max() < 2 else -np.inf),
     ],
 )
@@ -239,6 +249,39 @@ def test_a_prior_may_give_initial_values(planted):
         return tm.EwensPitman("partition", dims="row", initval=np.arange(len(data.rows)) % 2)
 
     fit = tm.BiClustering(prior=started, draws=10, chains=1, max_sweeps=20).fit(planted.table)
-    usual = tm.BiClustering(draws=0).fit(planted.table)
+    usual = tm.BiClustering(discount=0.5, draws=0).fit(planted.table)
     assert fit.log_posterior(usual.labels_) == pytest.approx(usual.log_posterior(usual.labels_))
     assert fit.model_.rvs_to_initial_values[fit.model_["partition"]] is not None
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        (lambda data: None, "returned None. It must return the partition"),
+        (lambda data: pm.Normal("z", dims="row"), "a whole number for each row"),
+        (lambda data: tm.EwensPitman("z", n=3), r"shape \(3,\).*each of the 5 rows"),
+        (lambda data: (tm.EwensPitman("z", dims="row"), [1, 0]), "gamma has shape.*'strong'"),
+    ],
+)
+def test_a_prior_function_that_returns_the_wrong_thing_is_told_what_is_expected(prior, message):
+    with pytest.raises(tm.InputError, match=message):
+        tm.BiClustering(prior=prior).fit(TABLE)
+
+
+def test_the_default_is_its_prior_function_and_compiles_no_graph(planted, monkeypatch):
+    monkeypatch.setattr("pytensor.compile.maker.FunctionMaker.__init__", None)
+    fits = [
+        tm.BiClustering(prior=prior, draws=60).fit(planted.table) for prior in (None, default_prior)
+    ]
+    assert fits[0].idata_["posterior"].equals(fits[1].idata_["posterior"])
+    stored, usual = fits[0].idata_["hyperparameters"], usual_prior()
+    assert stored["concentration"] == usual.concentration
+    np.testing.assert_array_equal(stored["components"], usual.components)
+
+
+def test_pymc_computes_the_log_prior_of_a_default_fit(small_fit):
+    trace = small_fit.idata_.isel(draw=slice(3))
+    options = {"model": small_fit.model_, "progressbar": False, "extend_inferencedata": False}
+    found = pm.stats.compute_log_prior(trace, **options)["partition"]
+    expected = [exact.log_prior(z) for z in trace["posterior"]["partition"][0].to_numpy()]
+    np.testing.assert_allclose(found[0], expected)

@@ -90,7 +90,7 @@ def write_fasta(path, table):
 @pytest.fixture
 def clades(tallymc):
     """Three clades of two, in all.fasta, with their tree and a sample sheet."""
-    table, truth = phylogenies.nested(48, 200, seed=1, branching=(3, 2), branch=(0.15, 0.04))
+    table, truth = phylogenies.nested(48, 600, seed=1, branching=(3, 2), branch=(0.15, 0.06))
     write_fasta("all.fasta", table)
     Path("tree.nwk").write_text(phylogenies.newick(truth))
     truth[0].map("=country {}".format).rename("place")[::-1].rename_axis("id").to_csv("sheet.csv")

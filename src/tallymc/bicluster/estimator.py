@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,16 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import IntArray
 from tallymc.bicluster.model.likelihood import Likelihood, MissingRule, NoiseRule
-from tallymc.bicluster.model.partitions import (
-    DEFAULT_PRIOR,
-    as_partition,
-    check_ewens_pitman,
-    ewens_pitman,
-)
+from tallymc.bicluster.model.partitions import as_partition, in_order_of_appearance, partition_prior
 from tallymc.bicluster.model.statuses import Status, default_statuses
 from tallymc.bicluster.posterior.continuation import continue_levels, extend
 from tallymc.bicluster.posterior.levels import add_levels
+from tallymc.bicluster.posterior.scoring import log_likelihood_group
 from tallymc.bicluster.posterior.trace import Posterior, as_json, mean_hyperparameters
+from tallymc.bicluster.preprocessing.copies import CopiesRule
 from tallymc.bicluster.preprocessing.encoding import encode
 from tallymc.bicluster.results import Results
 from tallymc.errors import ConvergenceWarning, InputError
@@ -38,28 +36,47 @@ if TYPE_CHECKING:
 class BiClustering(Results, ClusterMixin, BaseEstimator):
     """Bayesian bi-clustering: groups of rows, and the values that define them.
 
-    `missing="absent", column_weight=1, noise="per_cluster"` is the model of Kpax3 exactly.
+    `missing="absent", column_weight=1, noise="per_cluster"` is the model of Kpax3 exactly: with all
+    three, the defaults for the partition's prior and for copies are Kpax3's too.
 
     Parameters
     ----------
-    missing : "marginalize" leaves a missing cell out. "absent" counts it as having none of its
-        site's values, which groups rows by their coverage.
-    column_weight : the power of each column's likelihood. Rows that differ at a site differ in two
-        of its columns, so one half counts the difference once.
-    noise : whether a noise column has one rate for all rows, "shared", or one "per_cluster".
-    discount, concentration : of the Ewens-Pitman prior on the partition.
-    statuses : the classes of columns, as `Status` objects; by default noise, weak and strong.
-    prior : a function in PyMC syntax. It gets `data`, with `rows`, `sites`, `columns` and
-        `statuses`, and returns the partition variable, or that and gamma. It replaces `discount`
-        and `concentration`.
-    start : a partition from which the first chain and the search start.
-    draws : draws to keep from each chain, or fewer if the budget ends first. With 0, only the best
+    missing : {"marginalize", "absent"}, default "marginalize"
+        "marginalize" leaves a missing cell out. "absent" counts it as having none of its site's
+        values, which groups rows by their coverage.
+    column_weight : float, default 0.5
+        The power of each column's likelihood. Rows that differ at a site differ in two of its
+        columns, so one half counts the difference once.
+    noise : {"shared", "per_cluster"}, default "shared"
+        Whether a noise column has one rate for all rows, or one for each cluster.
+    discount, concentration : float, optional
+        Either makes the partition's prior `EwensPitman`, in which the other defaults to Kpax3's 0.5
+        or -0.25. Without them it is a `MixtureOfFiniteMixtures`.
+    copies : {"auto", "once", "all"}, default "auto"
+        Whether identical rows count once or all count. With "auto" they all count only where they
+        could be chance, as on a short questionnaire.
+    statuses : sequence of Status, optional
+        The classes of columns; by default noise, weak and strong.
+    prior : callable, optional
+        A function in PyMC syntax. It gets `data`, with `rows`, `sites`, `columns` and `statuses`,
+        and returns the partition variable, or that and gamma. It replaces `discount` and
+        `concentration`.
+    start : array_like, Series or dict, optional
+        A partition from which the first chain and the search start.
+    draws : int, default 500
+        Draws to keep from each chain, or fewer if the budget ends first. With 0, only the best
         partition is searched for.
-    chains : chains, which start far apart and run until they agree.
-    max_sweeps : the most sweeps that a chain may make. By default a chain stops after about
-        40 CPU seconds, reckoned from its work and not from a clock.
-    threads : chains to run at once; by default one for each core. It does not change the result.
-    random_state : an integer, a `numpy.random.Generator`, or None for a fresh seed.
+    chains : int, default 4
+        Chains, which start far apart and run until they agree.
+    max_sweeps : int, optional
+        The most sweeps that a chain may make. By default a chain stops after about 60 CPU seconds,
+        reckoned from its work and not from a clock.
+    nuts : dict, optional
+        Settings of `pm.NUTS`, such as `target_accept`, for a prior function's continuous variables.
+    threads : int, optional
+        Chains to run at once; by default one for each core. It does not change the result.
+    random_state : int, numpy.random.Generator or None, default 0
+        None takes a fresh seed.
 
     Attributes
     ----------
@@ -79,14 +96,16 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         column_weight: float = 0.5,
         noise: NoiseRule = "shared",
         *,
-        discount: float = 0.5,
-        concentration: float = -0.25,
+        discount: float | None = None,
+        concentration: float | None = None,
+        copies: CopiesRule = "auto",
         statuses: Sequence[Status] | None = None,
         prior: Callable[..., Any] | None = None,
         start: Any = None,
         draws: int = 500,
         chains: int = 4,
         max_sweeps: int | None = None,
+        nuts: dict[str, Any] | None = None,
         threads: int | None = None,
         random_state: int | np.random.Generator | None = 0,
     ) -> None:
@@ -95,12 +114,14 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         self.noise = noise
         self.discount = discount
         self.concentration = concentration
+        self.copies = copies
         self.statuses = statuses
         self.prior = prior
         self.start = start
         self.draws = draws
         self.chains = chains
         self.max_sweeps = max_sweeps
+        self.nuts = nuts
         self.threads = threads
         self.random_state = random_state
 
@@ -108,28 +129,19 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         """Cluster the rows of X, a DataFrame or 2-D array of categories with NA where missing."""
         self._check_settings()
         statuses = default_statuses() if self.statuses is None else self.statuses
-        likelihood = Likelihood(encode(X), self.missing, self.column_weight, self.noise, statuses)
-        likelihood.check_size()
+        likelihood = Likelihood(
+            encode(X), self.missing, self.column_weight, self.noise, statuses, self.copies
+        )
+        likelihood.check_table()
         start = None if self.start is None else as_partition(self.start, likelihood.encoding.rows)
         seed = settled_seed(self.random_state)
-        run: dict[str, Any] = {"start": start, "draws": self.draws, "chains": self.chains}
-        run |= {"max_sweeps": self.max_sweeps, "rng": np.random.default_rng(seed)}
 
-        # A fit that is only loaded needs neither sampler, so each is imported here.
-        model = None
-        if self.prior is None:
-            from tallymc.bicluster.fitting import fit_by_kernels
+        # A fit that is only loaded needs neither PyMC nor the sampler, so they are imported here.
+        from tallymc.bicluster.fitting import Settings, fit_model
 
-            threads = self.threads or os.cpu_count() or 1
-            idata = fit_by_kernels(
-                likelihood, self.discount, self.concentration, threads=threads, **run
-            )
-        else:
-            from tallymc.bicluster.model.model import build_model
-            from tallymc.bicluster.pymc_fitting import fit_by_pymc
-
-            model = build_model(likelihood, self.discount, self.concentration, self.prior)
-            idata = fit_by_pymc(model, **run)
+        model = _model(likelihood, self.prior, self.discount, self.concentration)
+        settings = Settings(self.draws, self.chains, self.max_sweeps, self.threads, self.nuts)
+        idata = fit_model(model, start, settings, np.random.default_rng(seed))
         idata.attrs["notes"] = json.dumps(getattr(X, "attrs", {}).get("notes", []))
         if "reference" in getattr(X, "attrs", {}):
             idata.attrs["reference"] = X.attrs["reference"]
@@ -172,7 +184,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         """
         import pymc as pm
 
-        from tallymc.bicluster.pymc_fitting import adopt_trace
+        from tallymc.bicluster.fitting import adopt_trace
 
         model = pm.modelcontext(model)
         idata = adopt_trace(idata, model)
@@ -193,7 +205,8 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the whole fit to one netCDF file, which `tallymc.load` reads."""
         check_is_fitted(self)
-        write_fit(self.idata_, path, overwrite=overwrite)
+        # The log likelihood follows from the rest, and would be slow to compute and large.
+        write_fit(self.idata_.drop_nodes("log_likelihood"), path, overwrite=overwrite)
 
     @property
     def model_(self) -> pm.Model:
@@ -204,28 +217,27 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
                     f"This fit's prior was {settings['prior']}, and a saved fit holds no code. "
                     "Give the function again with set_params(prior=...)."
                 )
-            from tallymc.bicluster.model.model import build_model
-
             prior = self.prior if settings["prior"] else None
-            self._model = build_model(
-                likelihood, settings["discount"], settings["concentration"], prior
-            )
+            self._model = _model(likelihood, prior, settings["discount"], settings["concentration"])
         return self._model
 
     def log_posterior(self, labels: Any) -> float:
         """log p(R) + log p(X | R) of any partition of the rows.
 
-        Hyperparameters that have priors are held at their posterior means.
+        Hyperparameters that have priors are held at their posterior means. Copies that count once
+        go where the first of them is.
         """
-        likelihood = self._posterior.likelihood
+        likelihood, stored = self._posterior.likelihood, self.idata_["hyperparameters"].attrs
         labels = as_partition(labels, likelihood.encoding.rows)
-        gamma, discount, concentration = mean_hyperparameters(self.idata_, likelihood)
-        if self.idata_["hyperparameters"].attrs.get("partition_prior") == "custom":
-            from tallymc.bicluster.pymc_fitting import log_prior_at_means
+        labels = in_order_of_appearance(labels[likelihood.original])
+        gamma, prior = mean_hyperparameters(self.idata_, likelihood)
+        if stored.get("partition_prior") == "custom":
+            from tallymc.bicluster.fitting import log_prior_at_means
 
             log_prior = log_prior_at_means(self.model_, self.idata_, labels)
         else:
-            log_prior = ewens_pitman(len(labels), discount, concentration).log_probability(labels)
+            counted = labels if stored.get("prior_counts_copies") else labels[likelihood.units]
+            log_prior = prior.log_probability(counted)
         return log_prior + likelihood.log_likelihood(labels, gamma)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -233,7 +245,7 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         return super().__getstate__() | {"_model": None, "_derived": {}}
 
     def _check_settings(self) -> None:
-        check_ewens_pitman(self.discount, self.concentration)
+        partition_prior(given := _given(self.discount, self.concentration))
         whole_number("draws", self.draws, 0)
         whole_number("chains", self.chains)
         for name in ("max_sweeps", "threads"):
@@ -241,7 +253,11 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
                 whole_number(name, getattr(self, name))
         if self.prior is not None and not callable(self.prior):
             raise InputError(f"prior must be a function in PyMC syntax, not {self.prior!r}.")
-        if self.prior and any(getattr(self, name) != item for name, item in DEFAULT_PRIOR.items()):
+        if not isinstance(self.nuts, Mapping | None):
+            raise InputError(
+                f"nuts must be a dictionary such as {{'target_accept': 0.95}}, not {self.nuts!r}."
+            )
+        if self.prior and given:
             warnings.warn(
                 "A prior function replaces discount and concentration, so those are not used. "
                 "Give them to EwensPitman inside it.",
@@ -266,4 +282,22 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         self.labels_: IntArray = self._levels.numbers[self._view.labels]
         self.n_clusters_ = len(self._levels.numbers)
         self.converged_ = bool(idata.attrs["converged"])
+        idata["log_likelihood"] = log_likelihood_group(idata)
         return self
+
+
+def _given(discount: float | None, concentration: float | None) -> dict[str, Any]:
+    parameters = {"discount": discount, "concentration": concentration}
+    return {name: value for name, value in parameters.items() if value is not None}
+
+
+def _model(
+    likelihood: Likelihood, prior: Any, discount: float | None, concentration: float | None
+) -> pm.Model:
+    from tallymc.bicluster.model.building import build_model, default_prior, ewens_pitman_prior
+
+    given = _given(discount, concentration)
+    built_in = (
+        partial(ewens_pitman_prior, **given) if given or likelihood.is_kpax3 else default_prior
+    )
+    return build_model(likelihood, prior or built_in)

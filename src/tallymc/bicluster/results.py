@@ -20,7 +20,7 @@ from tallymc.bicluster.posterior.point_estimates import Loss, least_loss
 from tallymc.bicluster.posterior.prediction import cluster_probabilities, prediction_table
 from tallymc.bicluster.posterior.trace import Posterior
 from tallymc.bicluster.preprocessing.encoding import MISSING, Encoding
-from tallymc.bicluster.steps.layout import MOVES
+from tallymc.bicluster.steps.moves import MOVES
 from tallymc.errors import InputError, name_some
 from tallymc.io.trees import read_tree
 from tallymc.sampling.threads import one_blas_thread

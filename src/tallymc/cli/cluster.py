@@ -69,8 +69,8 @@ def bicluster(
         Literal["shared", "per_cluster"],
         Option(help="One rate for a noise column, or one for each cluster, as in Kpax3."),
     ] = "shared",
-    discount: Annotated[float, Option(metavar="X", help="Of the Ewens-Pitman prior.")] = 0.5,
-    concentration: Annotated[float, Option(metavar="X", help="Of the Ewens-Pitman prior.")] = -0.25,
+    discount: Annotated[float | None, Option(metavar="X", help="Of an Ewens-Pitman prior.")] = None,
+    concentration: Annotated[float | None, Option(metavar="X", help="Likewise.")] = None,
     draws: Annotated[
         int,
         Option(min=0, metavar="N", help="Draws to keep from each chain; 0 for the best partition."),

@@ -7,10 +7,12 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array, vstack
 from scipy.special import gammaln
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
 from tallymc.bicluster.model.statuses import NOISE, STRENGTH, Property, Status, default_statuses
+from tallymc.bicluster.preprocessing.copies import CopiesRule, could_be_chance, sorted_distinct_rows
 from tallymc.bicluster.preprocessing.encoding import MISSING, Encoding, batches
 from tallymc.errors import InputError, one_of
 
@@ -18,6 +20,7 @@ type MissingRule = Literal["marginalize", "absent"]
 type NoiseRule = Literal["shared", "per_cluster"]
 
 MAX_CELLS = 5_000_000_000
+CONSENSUS_ROWS = 63
 
 
 class Counts(NamedTuple):
@@ -63,10 +66,12 @@ class Likelihood:
     column_weight: float = 0.5
     noise: NoiseRule = "shared"
     statuses: Sequence[Status] = default_statuses()
+    copies: CopiesRule = "auto"
 
     def __post_init__(self) -> None:
         one_of("missing", self.missing, ("marginalize", "absent"))
         one_of("noise", self.noise, ("shared", "per_cluster"))
+        one_of("copies", self.copies, ("auto", "once", "all"))
         if not 0 < self.column_weight < np.inf:
             raise InputError(f"column_weight must be positive, not {self.column_weight!r}.")
         if not self.statuses or len(set(self.status_names)) < len(self.statuses):
@@ -81,7 +86,44 @@ class Likelihood:
         """Numbers of rows and of 0/1 columns."""
         return len(self.encoding.rows), len(self.encoding.column_site)
 
-    def check_size(self) -> None:
+    @property
+    def is_kpax3(self) -> bool:
+        return (self.missing, self.column_weight, self.noise) == ("absent", 1, "per_cluster")
+
+    @cached_property
+    def _grouping(self) -> tuple[IntArray, IntArray, bool]:
+        if self.copies == "once" or (self.copies == "auto" and not self.is_kpax3):
+            firsts, number = sorted_distinct_rows(self.encoding)
+            if self.copies == "once" or not could_be_chance(self.encoding, firsts, number):
+                return firsts, number, True
+        return np.arange(self.shape[0]), np.arange(self.shape[0]), False
+
+    @property
+    def units(self) -> IntArray:
+        """(unit,) the rows that count: all of them, or the first of each set of copies."""
+        return self._grouping[0]
+
+    @property
+    def unit_of(self) -> IntArray:
+        """(row,) each row's position in `units`."""
+        return self._grouping[1]
+
+    @property
+    def counts_copies_once(self) -> bool:
+        return self._grouping[2]
+
+    @property
+    def original(self) -> IntArray:
+        """(row,) the row that counts for each: itself, or the first row that it is a copy of."""
+        return self.units[self.unit_of]
+
+    @cached_property
+    def counted(self) -> BoolArray:
+        """(row,) whether each row counts."""
+        return self.original == np.arange(self.shape[0])
+
+    def check_table(self) -> None:
+        self.encoding.refuse_measurements()
         if math.prod(self.shape) > MAX_CELLS:
             raise InputError(
                 f"The table makes {self.shape[0]:,} rows by {self.shape[1]:,} 0/1 columns, past "
@@ -99,18 +141,29 @@ class Likelihood:
         ones = cells == self.encoding.column_value
         return ones, ~ones if self.missing == "absent" else ~ones & (cells != MISSING)
 
+    @cached_property
+    def is_consensus(self) -> BoolArray:
+        """(column,) one value at each site, the commonest in a sample of the rows."""
+        encoding = self.encoding
+        sample = self.units[:: -(-len(self.units) // CONSENSUS_ROWS)]
+        ones = self.binary(encoding.codes[sample])[0].sum(axis=0, dtype=np.int16)
+        commonest = np.lexsort((-ones, encoding.column_site))[encoding.site_starts]
+        return np.bincount(commonest, minlength=self.shape[1]) > 0
+
+    @cached_property
+    def differences(self) -> csr_array:
+        """(unit, 2 * column) cells that are not those of the consensus, and then missing cells."""
+        return self._differences(self.encoding.codes)
+
     def count(self, labels: IntArray, codes: IntArray | None = None) -> Counts:
-        """The clusters' counts in the table, or in other codes of its shape."""
-        n_columns, codes = self.shape[1], self.encoding.codes if codes is None else codes
-        counts = np.zeros((2, int(labels.max()) + 1, n_columns), np.int64)
-        for cluster in range(counts.shape[1]):
-            members = np.flatnonzero(labels == cluster)
-            for rows in batches(len(members), n_columns):
-                for total, cells in zip(
-                    counts[:, cluster], self.binary(codes[members[rows]]), strict=True
-                ):
-                    total += cells.sum(axis=0, dtype=np.int32)
-        return Counts(*counts)
+        """The clusters' counts over the rows that count, in the table or in other codes."""
+        differences = self.differences if codes is None else self._differences(codes)
+        k, n, labels = int(labels.max()) + 1, len(self.units), labels[self.units]
+        members = csc_array((np.ones(n, np.float32), labels, np.arange(n + 1)), (k, n)).tocsr()
+        minor, missing = np.split((members @ differences).toarray().astype(int), 2, axis=1)
+        seen = np.bincount(labels, minlength=k)[:, None] - missing
+        ones = np.where(self.is_consensus, seen - minor, minor)
+        return Counts(ones, seen - ones)
 
     @cached_property
     def totals(self) -> Counts:
@@ -147,6 +200,30 @@ class Likelihood:
         counts = self.count(labels)
         log_joint = self.log_joint(self.fit_statuses(counts, len(counts.ones)), gamma)
         return self.column_weight * float(normalise(log_joint)[1].sum())
+
+    def _differences(self, codes: IntArray) -> csr_array:
+        encoding, m = self.encoding, self.shape[1]
+        consensus = np.flatnonzero(self.is_consensus)
+        sites, site = np.unique(encoding.column_site, return_inverse=True)
+        # What a cell that is not the consensus does to the columns: (value or missing site, entry).
+        absent = self.missing == "absent"
+        causes = [np.arange(m), np.arange(m), m + (site[consensus] if absent else site)]
+        entries = [np.arange(m), consensus[site], consensus if absent else m + np.arange(m)]
+        places = np.concatenate(causes), np.concatenate(entries)
+        effects = csr_array((np.ones(len(places[0]), np.float32), places), (m + len(sites), 2 * m))
+
+        keys, parts = site * len(encoding.values) + encoding.column_value, []
+        for rows in batches(len(self.units), len(encoding.sites)):
+            cells = codes[self.units[rows]].take(sites, axis=1)
+            found = np.flatnonzero(cells != encoding.column_value[consensus])
+            at, value = found % len(sites), cells.ravel()[found]
+            cause = np.where(
+                value < 0, m + at, keys.searchsorted(at * len(encoding.values) + value)
+            )
+            starts = found.searchsorted(np.arange(len(cells) + 1) * len(sites))
+            by_site = np.ones(len(found), np.float32), cause, starts
+            parts.append(csr_array(by_site, (len(cells), m + len(sites))) @ effects)
+        return vstack(parts, format="csr")
 
     def _status_prior(self, status: Status) -> StatusPrior:
         omegas = np.array([self._omega(item) for item in status.properties])

@@ -263,7 +263,7 @@ def _misfit_by_block(profiles: Profiles, rows: IntArray) -> FloatArray:
     encoding, (having, seen) = profiles.variants.encoding, profiles.shares
     overall = having.sum(axis=0) / seen.sum(axis=0).clip(1e-9)
     frequency = np.where(seen > 0, having / seen.clip(1e-9), overall)
-    codes, misfit = encoding.codes[rows], []
+    codes, misfit = encoding.codes[profiles.variants.position[rows]], []
     for columns in profiles.blocks:
         sites, block = encoding.column_site[columns], frequency[:, columns]
         starts = np.diff(sites, prepend=-1) > 0

@@ -43,7 +43,7 @@ class Levels:
     @cached_property
     def original(self) -> IntArray:
         """(row,) position of the row that each is a copy of, or its own."""
-        return np.arange(len(self.posterior.labels))
+        return self.posterior.likelihood.original
 
     @cached_property
     def stored(self) -> xr.Dataset:

@@ -1,10 +1,13 @@
 """A held-out score for each row, by which bi-clusterings of one table can be compared."""
 
-from typing import Protocol
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
+from xarray.backends import BackendArray
+from xarray.core import indexing
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.model.likelihood import Counts, Likelihood, fit_status, normalise
@@ -14,6 +17,7 @@ from tallymc.sampling.threads import one_blas_thread
 
 # What a row can have in a column. It takes that out of the counts when it leaves.
 ONE, ZERO, NOTHING = range(3)
+LOO_SECONDS, FEWEST_LOO_DRAWS = 10, 25
 
 
 class Fit(Protocol):
@@ -26,7 +30,8 @@ def pointwise_score(fit: Fit) -> xr.DataArray:
 
     The prediction is a probability distribution over the values at each observed site, whatever
     the fit's `missing`, `column_weight` and `noise`. In each draw the row is taken out of its
-    cluster exactly; importance weights then undo its pull on the other rows' partition.
+    cluster exactly; importance weights then undo its pull on the other rows' partition. Copies
+    that count once leave together, and share a score.
     """
     posterior = Posterior(fit.idata_)
     draws = list(posterior.draws(effort=4))
@@ -34,6 +39,47 @@ def pointwise_score(fit: Fit) -> xr.DataArray:
     log_weight = np.log([[draw.weight] for draw in draws]) - pulls
     score = logsumexp(log_weight + scores, axis=0) - logsumexp(log_weight, axis=0)
     return xr.DataArray(score, {"row": fit.idata_["observed_data"]["row"]}, name="held_out_score")
+
+
+class _ScoresByDraw(BackendArray):
+    """(chain, draw, row) scores that are computed when they are first read."""
+
+    def __init__(self, posterior: Posterior, chosen: IntArray) -> None:
+        self.posterior, self.chosen = posterior, chosen
+        self.shape, self.dtype = (*chosen.shape, posterior.partitions.shape[2]), np.dtype(float)
+
+    @cached_property
+    def values(self) -> FloatArray:
+        draws, position = self.posterior.draws_at(self.chosen.ravel())
+        with one_blas_thread():
+            scores = np.array([_leave_out(self.posterior.likelihood, draw)[0] for draw in draws])
+        # Partitions repeat, and ArviZ's Pareto fit fails on a tail of equal values.
+        ties = np.random.default_rng(0).uniform(-1e-7, 1e-7, (len(position), 1))
+        return (scores[position] + ties).reshape(self.shape)
+
+    def __getitem__(self, key: Any) -> FloatArray:
+        support = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self.values.__getitem__)
+
+
+def log_likelihood_group(idata: xr.DataTree) -> xr.Dataset:
+    """For `az.loo`: log p(row | the other rows and their partition), computed on first use.
+
+    A large table is scored on evenly spaced draws only.
+    """
+    # The group must not refer to the tree that holds it, or the tree could not be copied.
+    posterior = Posterior(idata.drop_nodes("log_likelihood", errors="ignore"))
+    (n_chains, n_draws, n_rows), k = posterior.partitions.shape, int(posterior.labels.max()) + 1
+    width = posterior.idata["observed_data"].sizes["site"] * 3
+    seconds = k * (1e-3 + width * (1e-6 * k + 1e-8 * n_rows / k))
+    most = max(int(LOO_SECONDS / (seconds * n_chains)), FEWEST_LOO_DRAWS)
+    chosen = np.arange(n_chains * n_draws).reshape(n_chains, n_draws)[:, :: -(-n_draws // most)]
+    scores = indexing.LazilyIndexedArray(_ScoresByDraw(posterior, chosen))
+    coords = {
+        name: posterior.idata["posterior"][name].to_numpy() for name in ("chain", "draw", "row")
+    }
+    coords["draw"] = coords["draw"][chosen[0]]
+    return xr.Dataset({"table": xr.Variable(tuple(coords), scores)}, coords)
 
 
 def same_data(first: Fit, second: Fit) -> bool:
@@ -49,7 +95,7 @@ def same_data(first: Fit, second: Fit) -> bool:
 
 def _leave_out(likelihood: Likelihood, draw: Draw) -> FloatArray:
     """(2, row) each row's log score given the others, and its log factor in the posterior."""
-    counts, sizes = likelihood.count(draw.labels), np.bincount(draw.labels)
+    counts, sizes = likelihood.count(draw.labels), draw.sizes
     k, encoding = len(sizes), likelihood.encoding
     levels = {k - 1, k, k + 1} if (sizes == 1).any() else {k, k + 1}
     forecasts = {level: _Forecast(likelihood, counts, draw.gamma, level) for level in levels}
@@ -68,7 +114,8 @@ def _leave_out(likelihood: Likelihood, draw: Draw) -> FloatArray:
         log_factor[:, -1] += new_evidence - evidence
         log_factor *= likelihood.column_weight
 
-        members, seating = np.flatnonzero(draw.labels == own), draw.log_seating(leaving=own)
+        members = np.flatnonzero((draw.labels == own) & likelihood.counted)
+        seating = draw.log_seating(leaving=own)
         for batch in batches(len(members), likelihood.shape[1]):
             is_one, is_zero = likelihood.binary(encoding.codes[members[batch]])
             ones, unseen = is_one.astype(float), ~(is_one | is_zero)
@@ -77,7 +124,7 @@ def _leave_out(likelihood: Likelihood, draw: Draw) -> FloatArray:
                 pull += unseen @ (log_factor[NOTHING] - log_factor[ZERO]).T
             log_terms = seating + np.array([ones @ log_value.T, pull])
             result[:, members[batch]] = normalise(np.moveaxis(log_terms, -1, 0))[1]
-    return result
+    return result[:, likelihood.original]
 
 
 class _Forecast:

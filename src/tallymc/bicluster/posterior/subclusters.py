@@ -48,7 +48,7 @@ def part(variants: Variants, rows: IntArray) -> IntArray:
         return np.zeros(len(rows), int)
     landmarks = variants[chosen]
     order, spans = leaf_spans(average_linkage(landmarks.distances(landmarks)))
-    codes = variants.encoding.codes[chosen[order]]
+    codes = variants.encoding.codes[variants.position[chosen[order]]]
     pieces = np.empty(len(chosen), int)
     pieces[order] = _cut(*_minor_values(landmarks, codes), spans)
     if len(chosen) == len(rows):

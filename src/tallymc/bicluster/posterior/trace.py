@@ -12,7 +12,7 @@ import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.model.likelihood import Likelihood
-from tallymc.bicluster.model.partitions import distinct_rows, seating
+from tallymc.bicluster.model.partitions import PartitionPrior, distinct_rows, partition_prior
 from tallymc.bicluster.model.statuses import statuses_as_lists, statuses_from_lists
 from tallymc.bicluster.preprocessing.encoding import Encoding
 
@@ -27,8 +27,8 @@ class Draw(NamedTuple):
     labels: IntArray
     weight: float
     gamma: FloatArray
-    discount: float
-    concentration: float
+    prior: PartitionPrior
+    sizes: IntArray  # of the clusters, in rows that count
     tilt: FloatArray | None  # what a user's own prior multiplies the seating probabilities by
 
     def log_seating(self, leaving: int | None = None) -> FloatArray:
@@ -36,10 +36,10 @@ class Draw(NamedTuple):
 
         A row may first leave the cluster `leaving`. If that empties it, it is left out.
         """
-        sizes = np.bincount(self.labels)
+        sizes = self.sizes.copy()
         if leaving is not None:
             sizes[leaving] -= 1
-        chance = seating(sizes[sizes > 0], self.discount, self.concentration)
+        chance = self.prior.seating(sizes[sizes > 0])
         if self.tilt is not None:
             chance *= self.tilt[np.flatnonzero(np.append(sizes, 1))]
         with np.errstate(divide="ignore"):
@@ -76,43 +76,58 @@ class Posterior:
         (n, m), k = self.likelihood.shape, int(self.labels.max()) + 1
         seconds = effort * (4e-4 + m * (2e-9 * n + 1e-7 * k))
         most = int(np.clip(SUMMARY_SECONDS / seconds, FEWEST_DRAWS, MOST_DRAWS))
-        stored = self.idata["hyperparameters"].to_dataset()
-        fixed = {name: item.to_numpy() for name, item in stored.items() if "draw" not in item.dims}
-        drawn = {
-            name: np.concatenate(stored[name].to_numpy()) for name in stored if name not in fixed
-        }
-        partitions = self.partitions.reshape(-1, n)
-        keys = distinct_rows(partitions, *drawn.values())[1]
+        keys = self._keys
         chosen = np.arange(len(keys))
         if keys.max() >= most:
             chosen = np.linspace(0, len(keys) - 1, most).astype(int)
-        _, first, repeats = np.unique(keys[chosen], return_index=True, return_counts=True)
-        for index, weight in zip(chosen[first], repeats / len(chosen), strict=True):
-            here = fixed | {name: array[index] for name, array in drawn.items()}
-            numbers = _hyperparameters(here, self.likelihood)
-            yield Draw(partitions[index], weight, *numbers, here.get("seating_tilt"))
+        return self.draws_at(chosen)[0]
+
+    def draws_at(self, chosen: IntArray) -> tuple[Iterator[Draw], IntArray]:
+        """The distinct ones of these draws of all chains in a row, and which of them each is."""
+        _, first, position = np.unique(self._keys[chosen], return_index=True, return_inverse=True)
+        return map(self._draw, chosen[first], np.bincount(position) / len(chosen)), position
+
+    @cached_property
+    def _stored(self) -> tuple[dict[Any, np.ndarray], dict[Any, np.ndarray]]:
+        """The hyperparameters that are fixed, and those that are drawn, with the partition."""
+        stored = self.idata["hyperparameters"].to_dataset()
+        fixed = {name: item.to_numpy() for name, item in stored.items() if "draw" not in item.dims}
+        drawn = {name: stored[name].to_numpy() for name in stored if name not in fixed}
+        drawn["partition"] = self.partitions
+        return fixed, {name: array.reshape(-1, *array.shape[2:]) for name, array in drawn.items()}
+
+    @cached_property
+    def _keys(self) -> IntArray:
+        return distinct_rows(*self._stored[1].values())[1]
+
+    def _draw(self, index: int, weight: float) -> Draw:
+        fixed, drawn = self._stored
+        here = fixed | {name: array[index] for name, array in drawn.items()}
+        labels, (gamma, prior) = here["partition"], _hyperparameters(here, self.likelihood)
+        sizes = np.bincount(labels[self.likelihood.units])
+        return Draw(labels, weight, gamma, prior, sizes, here.get("seating_tilt"))
 
 
 def mean_hyperparameters(
     idata: xr.DataTree, likelihood: Likelihood
-) -> tuple[FloatArray, float, float]:
-    """Posterior means of gamma (status, column or 1), the discount and the concentration."""
+) -> tuple[FloatArray, PartitionPrior]:
+    """gamma (status, column or 1) and the partition's prior, at the posterior means."""
     stored = idata["hyperparameters"].to_dataset()
     means = stored.mean([dim for dim in ("chain", "draw") if dim in stored.dims])
-    gamma, discount, concentration = _hyperparameters(means, likelihood)
-    if discount < 0:
+    if means.get("discount", 0) < 0:
         # The limit on the number of clusters must stay whole, and allow every draw.
-        concentration = -discount * float((-stored["concentration"] / stored["discount"]).max())
-    return gamma, discount, concentration
+        limit = (-stored["concentration"] / stored["discount"]).max()
+        means["concentration"] = -means["discount"] * limit
+    return _hyperparameters(means, likelihood)
 
 
 def _hyperparameters(
     stored: Mapping[Any, Any], likelihood: Likelihood
-) -> tuple[FloatArray, float, float]:
+) -> tuple[FloatArray, PartitionPrior]:
     gamma = likelihood.gamma
     if "gamma" in stored:
         gamma = np.asarray(stored["gamma"]).reshape(len(gamma), -1)
-    return gamma, float(stored["discount"]), float(stored["concentration"])
+    return gamma, partition_prior(stored)
 
 
 def store_table(idata: xr.DataTree, likelihood: Likelihood) -> None:
@@ -129,6 +144,7 @@ def store_table(idata: xr.DataTree, likelihood: Likelihood) -> None:
         missing=likelihood.missing,
         column_weight=likelihood.column_weight,
         noise=likelihood.noise,
+        copies="once" if likelihood.counts_copies_once else "all",
         statuses=statuses_as_lists(likelihood.statuses),
     )
 

@@ -30,6 +30,8 @@ class Variants:
     departs : sparse array of shape (n_rows, n_sites)
         Ones where a row has another value than the typical one, or none.
     missing : sparse array of shape (n_rows, n_sites)
+    position : ndarray of shape (n_rows,)
+        Each row's place among the codes that it was taken from.
     """
 
     encoding: Encoding
@@ -37,6 +39,7 @@ class Variants:
     carried: sparse.csr_array
     departs: sparse.csr_array
     missing: sparse.csr_array
+    position: IntArray
 
     @classmethod
     def of(cls, encoding: Encoding, codes: IntArray | None = None) -> Self:
@@ -64,15 +67,17 @@ class Variants:
                     _ones_at(row[absent], site[absent], cells.shape),
                 )
             )
-        return cls(encoding, typical, *(sparse.vstack(p, "csr") for p in zip(*parts, strict=True)))
+        carried, departs, missing = (sparse.vstack(p, "csr") for p in zip(*parts, strict=True))
+        return cls(encoding, typical, carried, departs, missing, np.arange(len(codes)))
 
     def __len__(self) -> int:
         return int(self.carried.shape[0])
 
     def __getitem__(self, rows: IntArray | slice) -> Self:
-        return replace(
-            self, carried=self.carried[rows], departs=self.departs[rows], missing=self.missing[rows]
-        )
+        arrays = {
+            name: getattr(self, name) for name in ("carried", "departs", "missing", "position")
+        }
+        return replace(self, **{name: array[rows] for name, array in arrays.items()})
 
     @property
     def typical_columns(self) -> IntArray:

@@ -23,7 +23,13 @@ ADVICE = {
 }
 
 
-def conclude(idata: xr.DataTree, likelihood: Likelihood, labels: IntArray, ending: str) -> None:
+def conclude(
+    idata: xr.DataTree,
+    likelihood: Likelihood,
+    labels: IntArray,
+    ending: str,
+    diagnosis: Diagnosis | None = None,
+) -> None:
     """Add all that follows from the draws. `ending` is "search", or a key of `ADVICE`."""
     rows, labels = likelihood.encoding.rows, largest_first(labels)
     posterior = idata["posterior"].to_dataset().assign_coords(row=rows.to_numpy())
@@ -34,17 +40,13 @@ def conclude(idata: xr.DataTree, likelihood: Likelihood, labels: IntArray, endin
     store_table(idata, likelihood)
     stamp(idata, "biclustering")
 
-    others = {
-        f"{name}[{position}]" if variable.ndim > 2 else str(name): series
-        for name, variable in posterior.items()
-        if name != "log_posterior" and variable.dtype.kind == "f" and variable[0, 0].size <= 20
-        for position, series in enumerate(
-            np.moveaxis(variable.to_numpy().reshape(*variable.shape[:2], -1), -1, 0)
-        )
-    }
-    diagnosis = diagnose(partitions, posterior["log_posterior"].to_numpy(), others)
+    # Copies are left out, so that they weigh neither on the verdict nor on the matching.
+    partitions = partitions.take(likelihood.units, axis=-1)
+    if diagnosis is None:
+        others = {str(name): item.to_numpy() for name, item in posterior.items()}
+        diagnosis = diagnose(partitions, others.pop("log_posterior"), others)
     converged = diagnosis.converged and ending != "interrupt"
-    by_chain = membership_by_chain(partitions, labels)
+    by_chain = membership_by_chain(partitions, labels[likelihood.units])[:, likelihood.unit_of]
     in_doubt = np.ptp(by_chain, axis=0) > MOST_DISAGREEMENT
     membership = by_chain.mean(axis=0) if ending != "search" else np.full(len(rows), np.nan)
     idata["estimate"] = xr.Dataset(

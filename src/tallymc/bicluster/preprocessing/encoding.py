@@ -1,18 +1,25 @@
 """A table of categories as small integers, and the 0/1 columns that the model sees."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from tallymc.arrays import IntArray
 from tallymc.errors import InputError, name_some
+from tallymc.io.alignments import column_arrays, shared_codes
+from tallymc.io.files import check_size
 
 MISSING = -1
 UNSEEN = -2
 MAX_VALUES_AT_A_SITE = 1_000
+# A site with more fractional numbers than this holds measurements; half points on a scale do not.
+MOST_FRACTIONS = 10
+FRACTION = re.compile(r"[-+]?(\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?|\d+e-\d+)", re.IGNORECASE)
 CELLS_AT_A_TIME = 2**23
 
 
@@ -75,6 +82,18 @@ class Encoding:
         reason = np.where(self.n_values[dropped] == 1, "constant", "all missing")
         return pd.Series(reason, index=self.sites[dropped].rename("site"), name="reason", dtype=str)
 
+    def refuse_measurements(self) -> None:
+        """Continuous values would each be a category of their own, with nothing between them."""
+        site, value = self._found
+        is_fraction = np.array([bool(FRACTION.fullmatch(text)) for text in self.values], bool)
+        n_fractions = np.bincount(site[is_fraction[value]], minlength=len(self.sites))
+        limit = np.clip(len(self.rows) // 2, 4, MOST_FRACTIONS)
+        if (n_fractions > limit).any():
+            raise InputError(
+                f"Sites {name_some(self.sites[n_fractions > limit])} hold continuous measurements "
+                "and not categories. Drop them, or bin them, for instance with pandas.qcut."
+            )
+
     def recode(self, table: Any) -> tuple[IntArray, pd.Index]:
         """Codes (row, site) and names of new rows. A value that is new to the table is `UNSEEN`."""
         new = encode(table)
@@ -101,24 +120,22 @@ def encode(table: Any) -> Encoding:
     if isinstance(table, Encoding):
         return table
     frame = _as_frame(table)
-    # Numbering a shared categorical dtype once keeps very wide alignments quick.
-    numbered: dict[int, IntArray] = {}
     number_of: dict[str, int] = {"": MISSING}
 
     def number(values: Any) -> IntArray:
         numbers = [number_of.setdefault(_as_text(value), len(number_of) - 1) for value in values]
         return np.array([*numbers, MISSING], smallest_integer(len(number_of)))
 
-    by_site = []
-    for site, column in frame.items():
-        cells = column.array
+    # An alignment's sites share their categories, and so can be numbered at once.
+    shared, by_site = shared_codes(frame), []
+    if shared and len(shared[1]) > MAX_VALUES_AT_A_SITE:
+        shared = None
+    for site, cells in () if shared else zip(frame.columns, column_arrays(frame), strict=True):
         if isinstance(cells, pd.Categorical):
-            if id(cells.dtype) not in numbered:
-                numbered[id(cells.dtype)] = number(cells.categories)
-            codes, lookup = cells.codes, numbered[id(cells.dtype)]
+            codes, values = cells.codes, cells.categories
         else:
             codes, values = pd.factorize(cells)
-            lookup = number(values)
+        lookup = number(values)
         if len(lookup) > MAX_VALUES_AT_A_SITE and np.unique(codes).size > MAX_VALUES_AT_A_SITE:
             raise InputError(
                 f"Site {str(site)!r} has more than {MAX_VALUES_AT_A_SITE:,} distinct values, so it "
@@ -126,9 +143,14 @@ def encode(table: Any) -> Encoding:
             )
         by_site.append(lookup[codes])
 
+    lookup = number(shared[1] if shared else [])
     values = pd.Index(list(number_of)[1:], dtype=str)
     rank = np.append(values.argsort().argsort(), MISSING).astype(smallest_integer(len(values)))
-    codes = np.ascontiguousarray(rank[np.array(by_site)].T)
+    if shared is None:
+        codes = np.ascontiguousarray(rank[np.array(by_site)].T)
+    else:
+        in_order = np.array_equal(rank[lookup[:-1]], np.arange(len(values)))
+        codes = shared[0].astype(rank.dtype, copy=False) if in_order else rank[lookup][shared[0]]
     return Encoding(
         codes, _names(frame.index, "row"), _names(frame.columns, "site"), values.sort_values()
     )
@@ -146,6 +168,10 @@ def batches(n_rows: int, width: int) -> list[slice]:
 
 
 def _as_frame(table: Any) -> pd.DataFrame:
+    if len(getattr(table, "shape", ())) == 2:
+        check_size(table.shape[0], table.shape[1], "The table")
+    if issparse(table):
+        table = table.toarray()
     if not isinstance(table, pd.DataFrame):
         cells = table if isinstance(table, np.ndarray) else np.array(table, dtype=object)
         if cells.ndim != 2:

@@ -5,7 +5,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 
 from tallymc.arrays import BoolArray, FloatArray, IntArray
 from tallymc.bicluster.model.partitions import coclustering, distinct_rows, overlap
@@ -14,10 +13,10 @@ MOST_R_HAT = 1.05
 LEAST_ESS = 100
 MOST_DISTANCE = 0.05
 LEAST_DRAWS = 50
-# A mode with under 1% of the probability is within the Monte Carlo error of any fit.
-LOG_NEGLIGIBLE = np.log(0.01)
+LAG = 3.0
 # Co-clustering is compared on a sample of rows, so that no matrix grows with the table.
 MOST_ROWS = 1_000
+MOST_ELEMENTS = 20
 NAMES = {
     "log_posterior": "the log posterior",
     "n_clusters": "the number of clusters",
@@ -61,10 +60,14 @@ def diagnose(
     firsts, number = distinct_rows(pooled)
     apart = np.array([_pairs_apart(draw, best) for draw in pooled[firsts]])
     series = {
-        "log_posterior": log_posterior,
+        "log_posterior": tie_rounding(log_posterior),
         "n_clusters": partitions.max(axis=-1),
         "coclustering": apart[number].reshape(n_chains, n_draws),
-    } | (others or {})
+    }
+    for name, draws in (others or {}).items():
+        if draws.dtype.kind == "f" and draws[0, 0].size <= MOST_ELEMENTS:
+            for position, element in enumerate(draws.reshape(n_chains, n_draws, -1).T):
+                series[f"{name}[{position}]" if draws.ndim > 2 else name] = element.T
     table = pd.DataFrame(map(_r_hat_and_ess, series.values()), list(series), ["r_hat", "ess"])
 
     together = [coclustering(chain) for chain in sampled]
@@ -88,17 +91,10 @@ def diagnose(
     return Diagnosis(table, distance, between, problems)
 
 
-def negligible(partitions: IntArray, log_posterior: FloatArray) -> BoolArray:
-    """(chain,) whether all that a chain roams is far less probable than one draw of another.
-
-    A low log posterior alone does not show this, for a wide mode can outweigh a high one. A mode's
-    log probability is its mean log posterior plus its entropy, which is at most that of its rows.
-    """
-    entropy = [
-        sum(entr((chain == label).mean(axis=0)).sum() for label in range(int(chain.max()) + 1))
-        for chain in partitions
-    ]
-    return log_posterior.mean(axis=1) + entropy < log_posterior.max() + LOG_NEGLIGIBLE
+def lagging(log_posterior: FloatArray) -> BoolArray:
+    """(chain,) whether a chain's high log posteriors are well below another's low ones."""
+    low, high = np.quantile(log_posterior, [0.2, 0.8], axis=1)
+    return high + LAG < low.max()
 
 
 def tie_rounding(values: FloatArray) -> FloatArray:

@@ -1,159 +1,258 @@
-"""What a sweep tries, and how a warm-up turns that effort to where the posterior has doubt.
+"""Which moves a sweep tries: trees of the rows, the blocks that they suggest, and their rates.
 
 A plan only chooses among exact moves, so a poor one can slow a chain but cannot bias it.
 """
 
-import math
 from collections.abc import Sequence
-from itertools import product
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import squareform
 
-from tallymc.arrays import BoolArray, FloatArray, IntArray
-from tallymc.bicluster.steps.layout import Plan
-from tallymc.bicluster.steps.trees import Tree
+from tallymc.arrays import FloatArray, IntArray
+from tallymc.bicluster.model.likelihood import Likelihood
+from tallymc.bicluster.preprocessing.encoding import MISSING, batches
+from tallymc.bicluster.preprocessing.mismatches import mismatch_rates
+from tallymc.bicluster.steps.moves import MOST_STEPS, Plan
 
-# Gibbs moves can shift a few rows one by one, so larger nodes are tried up to this much more often.
-MOST_NODE_WEIGHT = 4
-MOST_COMPARED = 8
-MOST_TRIES_OF_A_NODE = 1.0  # a sweep
-# A row that is away from its companion a share p of the time needs an alertness well above p.
-ALERTNESS_OVER_ABSENCE = 10
-LEAST_ALERTNESS = 1 / 50
-LEAST_EXPLORATION = 1 / 12
+METHODS = ("ward", "average", "complete", "weighted")
+# A tree links a sample of the rows, its landmarks. Other rows hang on the nearest of those.
+LANDMARKS, MOST_COMPARISONS = (300, 2_000), 4e10
+MOST_SITES = 40_000
+ALONE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """A hierarchy of the units.
+
+    Attributes
+    ----------
+    order : ndarray of shape (n_units,)
+        The units as leaves.
+    spans : ndarray of shape (n_nodes, 2)
+        The leaves under each node: the landmarks first, and the root last.
+    stem : ndarray of shape (n_nodes,)
+        The length of the branch above each node, relative to the mean.
+    joints : ndarray of shape (n_landmarks - 1,)
+        The place in `order` at which each link's two sides meet, the lowest link first.
+    """
+
+    order: IntArray
+    spans: IntArray
+    stem: FloatArray
+    joints: IntArray
+
+    def cut(self, k: int) -> IntArray:
+        """A partition into at most k clusters."""
+        labels = np.empty(len(self.order), int)
+        labels[self.order] = np.bincount(self.joints[::-1][: k - 1], minlength=len(labels)).cumsum()
+        return labels
+
+
+def grow_trees(likelihood: Likelihood, rng: np.random.Generator) -> list[Tree]:
+    """Trees that differ in their linkage, so that one's flaws do no harm."""
+    encoding, n = likelihood.encoding, len(likelihood.units)
+    minor = np.minimum(*likelihood.totals)[0]
+    # A site at which only one row differs cannot group rows.
+    shared = np.unique(encoding.column_site[minor >= min(minor.max(), 2)])
+    sites = np.sort(rng.permutation(shared)[:MOST_SITES])
+    codes = encoding.codes.take(sites, axis=1)[likelihood.units]
+    if likelihood.missing == "absent":
+        codes = codes.astype(np.int32) - MISSING
+    landmarks = rng.permutation(n)[: int(np.clip(MOST_COMPARISONS / codes.size, *LANDMARKS))]
+    chosen, nearest = codes[landmarks], np.empty(n, int)
+    for rows in batches(n, len(landmarks)) if n > len(landmarks) else []:
+        nearest[rows] = np.fmin(mismatch_rates(codes[rows], chosen), 1).argmin(axis=1)
+    nearest[landmarks] = np.arange(len(landmarks))
+    distance = squareform(mismatch_rates(chosen, chosen), checks=False).astype(float)
+    # Rows that share no observed site are neither near nor far.
+    unknown = np.isnan(distance)
+    distance[unknown] = distance[~unknown].mean() if not unknown.all() else 0
+    return [
+        _tree(linkage(np.sqrt(distance) if method == "ward" else distance, method), nearest)
+        for method in METHODS
+    ]
+
+
+def _tree(links: FloatArray, nearest: IntArray) -> Tree:
+    n_landmarks, children = len(links) + 1, links[:, :2].astype(int)
+    sizes = np.bincount(nearest).tolist()
+    for left, right in children.tolist():
+        sizes.append(sizes[left] + sizes[right])
+    starts = [0] * len(sizes)
+    for node, (left, right) in reversed(list(enumerate(children.tolist(), n_landmarks))):
+        starts[left], starts[right] = starts[node], starts[node] + sizes[left]
+    first, height = np.array(starts), np.append(np.zeros(n_landmarks), links[:, 2])
+    stem = np.zeros(len(sizes))
+    stem[children] = links[:, 2:3] - height[children]
+    return Tree(
+        np.argsort(first[nearest], kind="stable").astype(np.int32),
+        np.column_stack([first, first + sizes]),
+        stem / (stem.mean() or 1),
+        first[children[:, 1]],
+    )
 
 
 class Blocks(NamedTuple):
-    """Sets of rows, as in `Plan`, and how often a sweep tries each."""
+    """Block moves, each made of one or more steps.
 
-    orders: IntArray
-    nodes: IntArray
-    tries: FloatArray
+    A step is a span of `members`, its block, and two anchor rows outside the block. It exchanges
+    the block's rows between the anchors' clusters. If the second anchor is `ALONE`, it splits them
+    off the first anchor's cluster, or merges them back.
+    """
+
+    members: IntArray
+    steps: IntArray  # (step, 4) the span and the anchors
+    bounds: IntArray  # (move + 1,) each move's span of steps
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> "Blocks":
+        members, steps, lengths = [np.zeros(0, np.int32)], [np.zeros((0, 4), int)], [[0]]
+        for part in parts:
+            steps.append(part.steps + np.array([1, 1, 0, 0]) * sum(map(len, members)))
+            members.append(part.members.astype(np.int32))
+            lengths.append(np.diff(part.bounds).tolist())
+        bounds = np.concatenate(lengths).astype(int).cumsum()
+        return cls(np.concatenate(members), np.concatenate(steps), bounds)
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Blocks":
+        return cls(plan.members, plan.steps, plan.bounds)
+
+    @classmethod
+    def single(cls, members: IntArray, steps: IntArray) -> "Blocks":
+        return cls(members, steps, np.arange(len(steps) + 1))
+
+    @property
+    def n_moves(self) -> int:
+        return len(self.bounds) - 1
+
+    def take(self, moves: IntArray) -> "Blocks":
+        """These moves, with no more members than they need."""
+        places, bounds = _spans(self.bounds[moves], self.bounds[moves + 1])
+        steps = self.steps[places]
+        places, edges = _spans(steps[:, 0], steps[:, 1])
+        steps[:, 0], steps[:, 1] = edges[:-1], edges[1:]
+        return Blocks(self.members[places], steps, bounds)
 
 
-def first_plan(trees: list[Tree], pattern: IntArray) -> Plan:
-    """A Gibbs move for every row, and enough pair and block moves to cost about as much."""
-    orders = np.array([tree.order for tree in trees], np.int32)
-    spans = [tree.spans for tree in trees]
-    spans[0] = np.concatenate([spans[0], _runs(pattern[orders[0]])])
-    nodes = _distinct(orders, _as_nodes(spans))
-    weight = np.minimum(np.log2(nodes[:, 2] - nodes[:, 1]).astype(int), MOST_NODE_WEIGHT)
-    n_blocks = int(np.clip((pattern.max() + 1) // 5, 4, 300))
+def plan_of(trees: list[Tree], blocks: Blocks, block_rate: float | FloatArray) -> Plan:
+    """A plan with these blocks, that visits every row."""
+    n = len(trees[0].order)
     return Plan(
-        rows=orders[0],
-        companion=np.arange(len(pattern)),
-        alertness=np.ones(len(pattern)),
-        # A pair move's cost grows with the rows, so their number must not.
-        n_pairs=int(np.clip(n_blocks // 16, 2, 6)),
-        n_blocks=n_blocks,
-        until_change=False,
-        orders=orders,
-        nodes=nodes,
-        node_cdf=weight.cumsum() / weight.sum(),
+        np.arange(n),
+        np.ones(n),
+        *Blocks.joined([blocks]),
+        block_rate=np.full(blocks.n_moves, block_rate, float),
+        orders=np.array([tree.order for tree in trees]),
+        n_pairs=2.0,
+        n_births=2.0,
     )
 
 
-def with_differences(plan: Plan, partitions: Sequence[IntArray]) -> Plan:
-    """The plan with further blocks: these partitions' clusters, and the parts they differ by.
+def margins(labels: IntArray, affinity: FloatArray) -> FloatArray:
+    """(row,) how much better a row suits its own cluster than any other."""
+    own = labels[:, None] == np.arange(affinity.shape[1])
+    return affinity[own] - np.where(own, -np.inf, affinity).max(axis=1)
 
-    A chain that is stuck is then offered the very blocks that separate it from the others. It still
-    takes or leaves them by the posterior alone.
+
+def local_blocks(trees: list[Tree], labels: IntArray, affinity: FloatArray, most: int) -> Blocks:
+    """The most promising merges, splits and transfers of the trees' nodes, for this partition."""
+    n, k = affinity.shape
+    # Anchors are the rows least likely to leave their clusters.
+    anchor = np.lexsort((-margins(labels, affinity), labels))
+    edges = np.searchsorted(labels[anchor], np.arange(k + 1))
+    anchor, sizes = anchor[edges[:-1]], np.diff(edges)
+    keys = np.random.default_rng(0).integers(2**62 // n, size=n)
+
+    orders, found = [], []
+    for number, tree in enumerate(trees):
+        # With the leaves sorted by cluster, a node's rows in one cluster are still a span.
+        place = np.argsort(labels[tree.order], kind="stable")
+        order = tree.order[place]
+        spans = np.tile(tree.spans, (2, 1))
+        own = labels[tree.order[np.append(tree.spans[:, 0], tree.spans[:, 1] - 1)]]
+        start, end = np.searchsorted(labels[order] * n + place, own[:, None] * n + spans).T
+        anchor_at = np.argsort(order)[anchor[own]]
+        beside = np.where(start > edges[own], start - 1, end % n)
+        outside = order[np.where((start <= anchor_at) & (anchor_at < end), beside, anchor_at)]
+        key, weights = (_running_sum(numbers[order]) for numbers in (keys, affinity))
+        priority = (end - start) * np.tile(tree.stem + 0.1, 2)
+        steps = np.column_stack([number * n + start, number * n + end, outside, own])
+        whole = end - start == sizes[own]
+        parts = key[end] - key[start], priority, weights[end] - weights[start], steps
+        found.append([part[~whole] for part in parts])
+        orders.append(order)
+    key, priority, sums, steps = map(np.concatenate, zip(*found, strict=True))
+    ranked = np.argsort(-priority, kind="stable")
+    ranked = ranked[np.sort(np.unique(key[ranked], return_index=True)[1])]
+    sums, steps = sums[ranked], steps[ranked]
+
+    splits = steps[:most].copy()
+    splits[:, 3] = ALONE
+    if k == 1:
+        return Blocks.single(np.concatenate(orders), splits)
+    own, size = steps[:, 3].copy(), steps[:, 1] - steps[:, 0]
+    # Single rows are left to the Gibbs moves.
+    nearest = np.argsort(np.where(size > 1, margins(own, sums) / size, np.inf), kind="stable")
+    sums[np.arange(len(own)), own] = -np.inf
+    steps[:, 3] = anchor[sums.argmax(axis=1)]
+    transfers = steps[nearest[: min(most // 2, np.count_nonzero(size > 1))]]
+
+    between = np.add.reduceat(affinity[orders[0]], edges[:-1])
+    np.fill_diagonal(between, -np.inf)
+    targets = np.argsort(-between, axis=1)[:, : min(k - 1, 3)]
+    own = np.arange(k).repeat(targets.shape[1])
+    merges = np.column_stack([edges[own], edges[own + 1], anchor[targets.ravel()], 0 * own + ALONE])
+    return Blocks.single(np.concatenate(orders), np.concatenate([transfers, merges, splits]))
+
+
+def blocks_between(tree: Tree, labels: IntArray, other: IntArray, most: int) -> Blocks:
+    """Moves that take one partition towards another, or back.
+
+    Each intersection of two clusters that has to move is a step. The steps that share clusters also
+    form one move, which crosses whatever valley lies between the two arrangements.
     """
-    return _with_blocks(plan, [_blocks_of(plan), _differences(plan, partitions)])
-
-
-def tuned(
-    first: Plan,
-    last: Plan,
-    promising: BoolArray,
-    partitions: IntArray,
-    rivals: Sequence[IntArray],
-    *,
-    exploring: bool,
-) -> Plan:
-    """The plan that suits what a stage of warm-up saw.
-
-    Parameters
-    ----------
-    last : the stage's plan.
-    promising : (node,) its blocks that came near being accepted.
-    partitions : (draw, row) the stage's draws.
-    rivals : partitions whose differences become blocks.
-    exploring : whether to go on trying all other blocks and pairs at the full rate.
-    """
-    companion, alertness = _companions(partitions, first.rows)
-    share = 1.0 if exploring else max(float(alertness.mean()), LEAST_EXPLORATION)
-    untested = _blocks_of(first), _differences(first, rivals)
-    blocks = [part._replace(tries=share * part.tries) for part in untested]
-    blocks.append(_favoured(last.orders, last.nodes[promising], first.n_blocks))
-    return _with_blocks(first, blocks)._replace(
-        companion=companion, alertness=alertness, n_pairs=math.ceil(share * first.n_pairs)
+    k, labels, other = int(labels.max()) + 1, labels.astype(int), other.astype(int)
+    cell = (labels * len(labels) + other)[tree.order]
+    members = tree.order[np.argsort(cell, kind="stable")]
+    end = np.unique(cell, return_counts=True)[1].cumsum()
+    start = np.append(0, end[:-1])
+    anchor, by_size = members[(start + end) // 2], np.argsort(start - end, kind="stable")
+    # The largest intersection in each cluster stands for it.
+    source, target = (
+        by_size[np.unique(side[anchor][by_size], return_index=True)[1]][side[anchor]]
+        for side in (labels, other)
     )
-
-
-def _companions(partitions: IntArray, rows: IntArray) -> tuple[IntArray, FloatArray]:
-    """For each row, another that it was seldom apart from, and the alertness that suits this."""
-    order = rows[np.lexsort(partitions[:, rows])]
-    place = order.argsort()
-    neighbours = np.array([np.roll(order, step)[place] for step in (1, -1)])
-    absence = np.array([(partitions != partitions[:, row]).mean(axis=0) for row in neighbours])
-    # A few draws cannot show that an absence is rare.
-    least = min(max(LEAST_ALERTNESS, 2 / len(partitions)), 1)
-    alertness = np.clip(ALERTNESS_OVER_ABSENCE * absence.min(axis=0), least, 1)
-    return absence.argmin(axis=0).choose(neighbours).astype(int), alertness
-
-
-def _blocks_of(plan: Plan) -> Blocks:
-    return Blocks(plan.orders, plan.nodes, plan.n_blocks * np.diff(plan.node_cdf, prepend=0))
-
-
-def _differences(first: Plan, partitions: Sequence[IntArray]) -> Blocks:
-    orders, spans = [], []
-    compared = [labels[first.rows].astype(int) for labels in partitions[:MOST_COMPARED]]
-    for outer, inner in product(compared, repeat=2):
-        place = np.lexsort((inner, outer))
-        cell = outer * len(outer) + inner
-        orders.append(first.rows[place])
-        spans.append(np.concatenate([_runs(outer[place]), _runs(cell[place])]))
-    return _favoured(np.array(orders), _as_nodes(spans), first.n_blocks / 2)
-
-
-def _favoured(orders: IntArray, nodes: IntArray, most_tries: float) -> Blocks:
-    """The distinct ones of these nodes, which share up to this many tries."""
-    nodes = _distinct(orders, nodes)
-    used, nodes[:, 0] = np.unique(nodes[:, 0], return_inverse=True)
-    tries = min(MOST_TRIES_OF_A_NODE, most_tries / max(len(nodes), 1))
-    return Blocks(orders[used], nodes, np.full(len(nodes), tries))
-
-
-def _with_blocks(plan: Plan, parts: Sequence[Blocks]) -> Plan:
-    offsets = np.cumsum([0] + [len(part.orders) for part in parts[:-1]])
-    nodes = [part.nodes + np.array([at, 0, 0]) for part, at in zip(parts, offsets, strict=True)]
-    tries = np.concatenate([part.tries for part in parts]).cumsum()
-    return plan._replace(
-        n_blocks=math.ceil(tries[-1]),
-        orders=np.concatenate([part.orders for part in parts]),
-        nodes=np.concatenate(nodes),
-        node_cdf=tries / tries[-1],
+    stays, leads = source == np.arange(len(end)), target == np.arange(len(end))
+    first_anchor = anchor[np.where(stays, target, source)]
+    steps = np.column_stack(
+        [start, end, first_anchor, np.where(stays | leads, ALONE, anchor[target])]
     )
+    moving = by_size[~(stays & leads)[by_size]]
+
+    shape = (k + int(other.max()) + 1,) * 2
+    graph = coo_array((np.ones(len(end)), (labels[anchor], k + other[anchor])), shape)
+    component = connected_components(graph, directed=False)[1][labels[anchor[moving]]]
+    lengths = np.bincount(component, minlength=1)
+    jumps = (lengths > 1) & (lengths <= MOST_STEPS)
+    # Splits come first and merges last, so that each step finds its anchors where it needs them.
+    in_turn = np.lexsort((stays[moving].astype(int) - leads[moving], component))
+    in_turn = moving[in_turn[jumps[component[in_turn]]]]
+    lengths = np.concatenate([[0], lengths[jumps], np.ones(len(moving[:most]), int)])
+    return Blocks(members, steps[np.append(in_turn, moving[:most])], lengths.cumsum())
 
 
-def _runs(values: IntArray) -> IntArray:
-    """(run, 2) the spans of equal neighbours."""
-    edges = np.flatnonzero(np.diff(values, prepend=-1, append=-1))
-    return np.column_stack([edges[:-1], edges[1:]])
+def _running_sum(numbers: np.ndarray) -> np.ndarray:
+    return np.cumulative_sum(numbers, axis=0, include_initial=True)
 
 
-def _as_nodes(spans: list[IntArray]) -> IntArray:
-    """(node, 3) the order and span of each set of two or more rows, from each order's spans."""
-    nodes = np.concatenate([np.insert(part, 0, order, axis=1) for order, part in enumerate(spans)])
-    return nodes[nodes[:, 2] - nodes[:, 1] > 1]
-
-
-def _distinct(orders: IntArray, nodes: IntArray) -> IntArray:
-    # A set is known by the sum of random numbers given to its rows.
-    keys: np.ndarray = np.random.default_rng(0).integers(0, 2**63, len(orders[0]), dtype=np.uint64)
-    sums = np.pad(keys[orders].cumsum(axis=1), ((0, 0), (1, 0)))
-    order, first, end = nodes.T
-    return nodes[np.unique(sums[order, end] - sums[order, first], return_index=True)[1]]
+def _spans(starts: IntArray, ends: IntArray) -> tuple[IntArray, IntArray]:
+    """All the positions in these spans, and each span's edges among them."""
+    edges = _running_sum(ends - starts)
+    return np.arange(edges[-1]) + np.repeat(starts - edges[:-1], ends - starts), edges

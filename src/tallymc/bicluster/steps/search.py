@@ -1,91 +1,194 @@
 """The search for the partition with the highest collapsed posterior."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.steps.layout import Plan
-from tallymc.bicluster.steps.plans import with_differences
-from tallymc.bicluster.steps.problem import Problem
+from tallymc.bicluster.model.likelihood import Likelihood
+from tallymc.bicluster.model.partitions import (
+    PartitionPrior,
+    in_order_of_appearance,
+    largest_first,
+    usual_prior,
+)
+from tallymc.bicluster.steps.chain import Packed, PartitionChain, pack
+from tallymc.bicluster.steps.moves import TRIAL, Plan
+from tallymc.bicluster.steps.plans import (
+    Blocks,
+    Tree,
+    blocks_between,
+    grow_trees,
+    local_blocks,
+    margins,
+    plan_of,
+)
 from tallymc.progress import progress
 
+# Work is counted in estimated nanoseconds.
+SECOND = 1e9
 # The posterior is raised to these powers in turn. At the last, only gains are accepted.
-POWERS = (1.0, 1.4, 2.0, 4.0, 1e6)
-MOST_SWEEPS_AT_A_POWER = 8
-ROUND_SECONDS = 0.7
-CUTS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90)
-N_STARTS = 4
-# Rounds without a gain after which to stop: the more patient, the cheaper the rounds are.
-PATIENCE, PATIENT_SECONDS = (2, 6), 2.2
-SEARCH_SECONDS, POLISH_SECONDS = 25, 1.5
+POWERS, GREEDY = (1.0, 1.4, 2.0, 4.0), 1e6
+MOST_SWEEPS_AT_A_POWER = 6
+CUTS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200)
+# Each cluster takes about 60 bytes a column, which very wide tables cannot spend on a guess.
+MOST_STARTING_CELLS = 2**22
+# A row that suits its cluster by this many nats more than any other is not in doubt.
+CLEAR_MARGIN = 15
+MEMORY = 2**16
 # Scores this close are of one partition.
 TIE = 1e-6
 
 
-def search(problem: Problem, given: Sequence[IntArray], rng: np.random.Generator) -> IntArray:
-    """The best partition found from the given ones and from the best cuts of the trees."""
-    cuts = [_best_cut(problem, tree) for tree in range(N_STARTS)]
-    return _climb(problem, problem.plan, [*given, *cuts], SEARCH_SECONDS, rng)
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """A posterior over partitions, and the trees that guide the moves on it."""
+
+    packed: Packed
+    trees: list[Tree]
+
+    @property
+    def evaluation(self) -> float:
+        """The work of scoring one move."""
+        return 600 + 30 * len(self.packed.columns)
+
+    def chain(self, labels: IntArray, rng: np.random.Generator) -> PartitionChain:
+        return PartitionChain(self.packed, plan_of(self.trees, Blocks.joined([]), 0), labels, rng)
+
+    def cut(self, tree: int, k: int) -> IntArray:
+        """A tree's partition into at most k clusters, fewer if the prior or memory demand it."""
+        affordable = max(MOST_STARTING_CELLS // len(self.packed.columns), 8)
+        return self.trees[tree % len(self.trees)].cut(min(k, self.packed.most_clusters, affordable))
+
+    def exploring_plan(
+        self, chain: PartitionChain, rivals: Sequence[IntArray], rate: float = 1.0
+    ) -> Plan:
+        """All the moves that look promising from where the chain is. Trees' nodes get this rate.
+
+        Rows that are not in doubt are skipped, so the plan serves only for searching and tuning.
+        """
+        labels, affinity, n = chain.labels, chain.affinity(), len(self.trees[0].order)
+        most = int(np.clip(0.08 * SECOND / self.evaluation, 30, 1_500))
+        parts = [blocks_between(self.trees[0], labels, rival, most) for rival in rivals]
+        local = local_blocks(self.trees, labels, affinity, most)
+        rates = np.repeat([1, rate], [sum(part.n_moves for part in parts), local.n_moves])
+        chain.work += 1_500_000 + n * (2_000 + 30 * affinity.shape[1])
+        visited = margins(labels, affinity) < CLEAR_MARGIN
+        visited |= np.bincount(labels)[labels] < 5
+        visited |= chain.rng.random(n) < 0.001 * SECOND / (n * self.evaluation)
+        # A merge-split costs about as much as a Gibbs move for each row of two clusters.
+        n_pairs = np.clip(visited.mean() * affinity.shape[1], 0.1, 20)
+        plan = plan_of(self.trees, Blocks.joined([*parts, local]), rates)
+        return plan._replace(visit_rate=np.where(visited, 1, 1e-12), n_pairs=float(n_pairs))
 
 
-def polish(
-    problem: Problem,
-    plan: Plan,
-    partitions: IntArray,
-    log_posterior: FloatArray,
-    rng: np.random.Generator,
-    given: Sequence[IntArray] = (),
-) -> IntArray:
-    """The best partition found from each chain's best draw, and from any given partition."""
-    best_draws = partitions[np.arange(len(partitions)), log_posterior.argmax(axis=1)]
-    return _climb(problem, plan, [*given, *best_draws], POLISH_SECONDS, rng)
+class Search:
+    """Annealing from several starts, which then exchange the arrangements by which they differ.
 
+    Attributes
+    ----------
+    best : ndarray of shape (n_units,)
+        The best partition so far.
+    score : float
+        Its log posterior.
+    optima : list of ndarray
+        Where each start ended on its own.
+    """
 
-def _best_cut(problem: Problem, tree: int) -> IntArray:
-    """Cut the tree ever lower, until three cuts in a row have not beaten the best."""
-    scores = []
-    for k in CUTS:
-        scores.append(problem.score(problem.cut(tree, k)))
-        if len(scores) - np.argmax(scores) > 3:
-            break
-    return problem.cut(tree, CUTS[np.argmax(scores)])
+    def __init__(self, landscape: Landscape, rng: np.random.Generator) -> None:
+        self.landscape, self.rng = landscape, rng
+        self.best = np.zeros(len(landscape.trees[0].order), int)
+        self.chain = landscape.chain(self.best, rng)
+        self.chain.memory = np.zeros(MEMORY, TRIAL)
+        self.score, self.optima = self.chain.log_posterior, list[IntArray]()
 
+    def run(self, given: Sequence[IntArray] = ()) -> IntArray:
+        """Search from the given partitions and from the best cut of each tree."""
+        trees = range(len(self.landscape.trees))
+        with progress("Searching", None) as self._advance:
+            for start in [*given, *map(self._best_cut, trees)]:
+                self.optima.append(self._climb(start, []))
+            self._exchange(list(self.optima))
+        return self.best
 
-def _climb(
-    problem: Problem,
-    plan: Plan,
-    starts: Sequence[IntArray],
-    seconds: float,
-    rng: np.random.Generator,
-) -> IntArray:
-    """Anneal from each start, in rounds. Each round offers all the blocks by which they differ."""
-    ends, best = list(starts), max([*starts, 0 * starts[0]], key=problem.score)
-    best_score, idle = problem.score(best), 0
-    steps = len(starts) * len(POWERS)
-    pass_seconds = steps * problem.sweep_seconds(plan, int(best.max()) + 1)
-    each = int(np.clip(ROUND_SECONDS / pass_seconds, 1, MOST_SWEEPS_AT_A_POWER))
-    rounds = max(int(seconds / (each * pass_seconds)), 1)
-    patience = int(np.clip(PATIENT_SECONDS / (each * pass_seconds), *PATIENCE))
-    with progress("Searching", rounds * steps) as advance:
-        for done in range(rounds):
-            offered, idle, at_best = with_differences(plan, [best, *ends]), idle + 1, 0
-            for number, labels in enumerate(ends):
-                chain = problem.chain(labels, rng)
-                for power in POWERS:
-                    chain.target = problem.target._replace(power=power)
-                    made = chain.run(offered, each)
-                    scores = made.log_posterior(problem.target.column_weight)
-                    if scores.max() > best_score + TIE:
-                        best, best_score = made.partitions[scores.argmax()], float(scores.max())
-                        idle = 0
-                    advance(1)
-                ends[number] = chain.labels
-                if abs(scores[-1] - best_score) < TIE and idle:
-                    # This start has nothing to add to the best, so another takes its place.
-                    ends[number] = problem.fresh_start(best, rng)
-                    at_best += 1
-            # If every start leads straight to the best of them, there is no more to find.
-            if idle >= patience or (done == 0 and at_best == len(ends) > 1):
+    def polish(self, partitions: IntArray, log_posterior: FloatArray) -> IntArray:
+        """Climb also from each chain's best draw, among (chain, draw, unit) partitions."""
+        best_draws = partitions[np.arange(len(partitions)), log_posterior.argmax(axis=1)]
+        distinct = np.unique([in_order_of_appearance(draw) for draw in best_draws], axis=0)
+        starts = [start for start in distinct if not np.array_equal(start, self.best)]
+        with progress("Searching", None) as self._advance:
+            if ends := [self._climb(start, [], POWERS[2:]) for start in starts]:
+                self._climb(self.best, ends, ())
+        return self.best
+
+    def _exchange(self, ends: list[IntArray]) -> None:
+        """Cross the best with the ends, and with new ones, until that has long been in vain."""
+        chain, before = self.chain, self.score
+        self._climb(self.best, ends, ())
+        if self.score < before + TIE and all(np.array_equal(end, self.best) for end in ends):
+            return
+        limit, idle, last_gain = 4 * chain.work, 0, chain.work
+        while chain.work < limit and (
+            idle < 2 or (idle < 8 and chain.work - last_gain < SECOND / 2)
+        ):
+            before, k = self.score, int((self.best.max() + 1) * self.rng.uniform(0.6, 2.5)) + 1
+            end = self._climb(self.landscape.cut(len(ends), k), [])
+            ends.append(self._climb(end, [self.best, *ends[-3:]], POWERS[2:]))
+            self._climb(self.best, [end, *ends[-4:]], POWERS)
+            idle += 1
+            if self.score > before + TIE:
+                idle, last_gain = 0, chain.work
+
+    def _best_cut(self, tree: int) -> IntArray:
+        """Cut the tree ever lower, until two cuts in a row have not beaten the best."""
+        scores = []
+        for k in CUTS:
+            self.chain.move_to(self.landscape.cut(tree, k))
+            scores.append(self.chain.log_posterior)
+            if len(scores) - np.argmax(scores) > 2:
                 break
-    return best
+        return self.landscape.cut(tree, CUTS[np.argmax(scores)])
+
+    def _climb(
+        self, start: IntArray, rivals: Sequence[IntArray], powers: Sequence[float] = POWERS
+    ) -> IntArray:
+        """Anneal from the start, and make new plans for as long as they bring gains."""
+        chain = self.chain
+        chain.move_to(start)
+        self._note()
+        while True:
+            before, plan = chain.log_posterior, self.landscape.exploring_plan(chain, rivals)
+            gibbs = plan.visit_rate.sum() * self.landscape.evaluation
+            sweeps = int(np.clip(0.02 * SECOND / (gibbs + 1), 1, MOST_SWEEPS_AT_A_POWER))
+            rate = 1 / (sweeps * max(len(powers), 1))
+            chain.follow(plan._replace(block_rate=rate * plan.block_rate))
+            for power in powers:
+                chain(1, sweeps, power)
+            chain.follow(plan)
+            chain(1, 1, GREEDY)
+            chain.follow(plan._replace(block_rate=0 * plan.block_rate, n_pairs=0.0))
+            for _ in range(10):
+                if not chain(1, 1, GREEDY)["tallies"][..., 1].any():
+                    break
+            self._note()
+            self._advance(1)
+            if chain.log_posterior < before + TIE:
+                return chain.labels
+            if chain.log_posterior < before + 5:
+                powers = ()
+
+    def _note(self) -> None:
+        if self.chain.log_posterior > self.score + TIE:
+            self.best, self.score = self.chain.labels, self.chain.log_posterior
+
+
+def best_partition(
+    likelihood: Likelihood, rng: np.random.Generator, prior: PartitionPrior | None = None
+) -> IntArray:
+    """(row,) the best partition found, largest cluster first; by default under the usual prior."""
+    if not likelihood.shape[1]:
+        return np.zeros(likelihood.shape[0], int)
+    packed = pack(likelihood, prior or usual_prior(), likelihood.gamma)
+    search = Search(Landscape(packed, grow_trees(likelihood, rng)), rng)
+    return largest_first(search.run()[likelihood.unit_of])
