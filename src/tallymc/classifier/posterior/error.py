@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,15 @@ import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.classifier.posterior.decision import class_probabilities
-from tallymc.classifier.posterior.dense_density import MixtureDensities
 from tallymc.classifier.posterior.predictive import Predictive
 from tallymc.classifier.posterior.trace import class_prior_of, data_of, n_draws_of
 from tallymc.classifier.preprocessing.data import Samples
 from tallymc.errors import InputError
 from tallymc.progress import progress
 from tallymc.sampling.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from tallymc.classifier.posterior.dense_density import MixtureDensities
 
 # Gives each sample's class, as a position among the labels.
 type Rule = Callable[[Samples], IntArray]
@@ -109,7 +111,7 @@ class ErrorEstimate:
         )
 
 
-def optimal_rule(predictive: Predictive | MixtureDensities, class_prior: FloatArray) -> Rule:
+def optimal_rule(predictive: "Predictive | MixtureDensities", class_prior: FloatArray) -> Rule:
     """The optimal Bayesian classifier, with full precision spent only on close calls."""
 
     def rule(samples: Samples) -> IntArray:

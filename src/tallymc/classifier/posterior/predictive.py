@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.classifier.posterior import dense_density, factor_density
+from tallymc.classifier.posterior import factor_density
 from tallymc.classifier.preprocessing.covariates import Spread
 from tallymc.classifier.preprocessing.data import Samples
 from tallymc.errors import InputError
@@ -65,22 +65,21 @@ class Predictive(Protocol):
         """(draw, sample, gene) new counts of one class, at the depths and covariates of `like`."""
 
 
-_FAMILIES: dict[str, tuple[Callable[..., Predictive], Callable[..., Densities]]] = {
-    dense_density.FAMILY: (dense_density.DensePredictive, dense_density.MixtureDensities.of),
-    factor_density.FAMILY: (factor_density.FactorPredictive, factor_density.FactorDensity.of),
-}
-
-
-def _family(idata: xr.DataTree) -> str:
+def _family(idata: xr.DataTree) -> tuple[Callable[..., Predictive], Callable[..., Densities]]:
     family = idata["predictive"].attrs["family"]
-    if family not in _FAMILIES:
-        raise InputError(f"This tallymc cannot predict from a {family!r} fit. Upgrade it.")
-    return family
+    if family == factor_density.FAMILY:
+        return factor_density.FactorPredictive, factor_density.FactorDensity.of
+    # Only these densities need numba, which takes long to import.
+    from tallymc.classifier.posterior import dense_density
+
+    if family == dense_density.FAMILY:
+        return dense_density.DensePredictive, dense_density.MixtureDensities.of
+    raise InputError(f"This tallymc cannot predict from a {family!r} fit. Upgrade it.")
 
 
 def predictive_of(idata: xr.DataTree) -> Predictive:
-    return _FAMILIES[_family(idata)][0](idata)
+    return _family(idata)[0](idata)
 
 
 def densities_of(idata: xr.DataTree) -> Densities:
-    return _FAMILIES[_family(idata)][1](idata.children["predictive"])
+    return _family(idata)[1](idata.children["predictive"])

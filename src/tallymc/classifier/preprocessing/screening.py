@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import scipy  # Its cluster module loads on first use, which predicting is spared.
 from scipy import special
-from scipy.cluster import hierarchy
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.classifier.preprocessing.data import TrainingData
@@ -180,7 +180,7 @@ def _contrasts(means: FloatArray, sizes: IntArray) -> FloatArray:
     """One contrast for each branching of a tree of the classes, orthogonal over samples."""
     groups = list(np.eye(len(sizes)))
     contrasts = []
-    for pair in hierarchy.linkage(means, "average")[:, :2].astype(int):
+    for pair in scipy.cluster.hierarchy.linkage(means, "average")[:, :2].astype(int):
         first, second = (groups[index] for index in pair)
         share = (first @ sizes) / ((first + second) @ sizes)
         contrasts.append(share * second - (1 - share) * first)
