@@ -33,4 +33,5 @@ from .io.categories import read_partition as read_partition
 from .io.counts import read_counts as read_counts
 from .io.labels import read_labels as read_labels
 from .loading import load as load
+from .report import write_evaluation as write_evaluation
 from .report import write_report as write_report

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tallymc.cli import classify, cluster, demo, saved, study
+from tallymc.cli import classify, cluster, demo, diagnostic, saved, study
 from tallymc.cli.terminal import run
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app = typer.Typer(
 )
 for command in (demo.demo, classify.fit, saved.predict, cluster.bicluster, saved.report):
     app.command()(command)
+app.command()(diagnostic.evaluate)
+app.command()(diagnostic.panel)
 app.command()(cluster.update)
 app.command()(cluster.annotate)
 app.add_typer(study.app, name="study")

@@ -135,11 +135,13 @@ def given(options: Options, names: Collection[str]) -> Options:
     return {name: value for name, value in options.items() if name in names and value is not None}
 
 
-def parse_class_prior(text: str | None) -> dict[str, float] | None:
+def parse_class_prior(
+    text: str | None, form: str = "--class-prior must look like A=0.7,B=0.3"
+) -> dict[str, float] | None:
     if text is None:
         return None
     try:
         pairs = (pair.rsplit("=", 1) for pair in text.split(","))
         return {name.strip(): float(share) for name, share in pairs}
     except ValueError as error:
-        raise InputError(f"--class-prior must look like A=0.7,B=0.3, not {text!r}.") from error
+        raise InputError(f"{form}, not {text!r}.") from error

@@ -55,17 +55,17 @@ def predict(
     from tallymc.cli.results import check_outputs
     from tallymc.io.outputs import as_csv, write_files
 
-    fit = _fit_file(fit)
+    fit = fit_file(fit)
     check_outputs([out] if out else [], [fit, *counts, samples], overwrite=overwrite)
     model = tm.load(fit)
     if not model.converged_:
         warn(model.convergence_report())
     if hasattr(model, "classes_"):
         table, notes = classify.predict_samples(
-            model, counts, samples, _as_in_training(model.trace_, reading)
+            model, counts, samples, as_in_training(model.trace_, reading)
         )
     else:
-        table, notes = cluster.predict_rows(model, counts, _as_in_training(model.idata_, reading))
+        table, notes = cluster.predict_rows(model, counts, as_in_training(model.idata_, reading))
     say_notes(notes, to=sys.stdout if out else sys.stderr)
     if out is None:
         sys.stdout.buffer.write(as_csv(table))
@@ -83,17 +83,17 @@ def report(
     """Write the report of a saved fit, such as one that was saved from Python."""
     from tallymc.cli.results import check_outputs
 
-    check_outputs([out], [_fit_file(fit)], overwrite=overwrite)
-    tm.write_report(tm.load(_fit_file(fit)), out, overwrite=overwrite)
+    check_outputs([out], [fit_file(fit)], overwrite=overwrite)
+    tm.write_report(tm.load(fit_file(fit)), out, overwrite=overwrite)
     say(f"Wrote {out}")
 
 
-def _fit_file(path: Path) -> Path:
+def fit_file(path: Path) -> Path:
     from tallymc.cli.results import FIT
 
     return path / FIT if path.is_dir() else path
 
 
-def _as_in_training(idata: xr.DataTree, reading: Options) -> Options:
+def as_in_training(idata: xr.DataTree, reading: Options) -> Options:
     """The options that were given, over those with which the fit's own files were read."""
     return json.loads(idata.attrs.get("reading", "{}")) | options.given(reading, options.READING)

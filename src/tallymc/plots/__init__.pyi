@@ -5,6 +5,11 @@ from .clusters import plot_clustered_table as plot_clustered_table
 from .clusters import plot_coclustering as plot_coclustering
 from .clusters import plot_levels as plot_levels
 from .clusters import plot_site_status as plot_site_status
+from .diagnostic import plot_calibration as plot_calibration
+from .diagnostic import plot_explanation as plot_explanation
+from .diagnostic import plot_learning_curve as plot_learning_curve
+from .diagnostic import plot_panel_curve as plot_panel_curve
+from .diagnostic import plot_roc as plot_roc
 from .error import plot_error_posterior as plot_error_posterior
 from .error import plot_learning_curves as plot_learning_curves
 from .trees import plot_tree as plot_tree

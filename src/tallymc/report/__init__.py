@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     type Fit = OptimalBayesianClassifier | BiClustering
 
-__all__ = ["write_report"]
+__all__ = ["write_evaluation", "write_report"]
 
 
 def write_report(fit: Fit, path: FilePath, *, overwrite: bool = False) -> None:
@@ -46,6 +46,49 @@ def write_report(fit: Fit, path: FilePath, *, overwrite: bool = False) -> None:
     """
     check_writable([path], overwrite=overwrite)
     write_files({Path(path): page_of(fit).html()}, overwrite=overwrite)
+
+
+def write_evaluation(
+    fit: OptimalBayesianClassifier,
+    path: FilePath,
+    X: Any = None,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    overwrite: bool = False,
+    **question: Any,
+) -> None:
+    """Write a classifier's figures as a diagnostic test to one HTML file.
+
+    Parameters
+    ----------
+    fit : OptimalBayesianClassifier
+        Fitted or loaded.
+    path : str or path
+        The file to write.
+    X, y : DataFrame and Series, optional
+        A validation set. Without one, the figures are those that the training samples promise.
+    groups : Series or array-like, optional
+        Each validation sample's patient.
+    overwrite : bool, default False
+        Replace a file that is already there.
+    **question
+        The arguments of the classifier's `performance`, such as `positive` and `prevalence`.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(20, 100, 10)
+    >>> clf = tm.OptimalBayesianClassifier().fit(counts[:20], labels)
+    >>> tm.write_evaluation(clf, "evaluation.html", counts[20:], labels, positive="tumour")
+    """
+    from tallymc.classifier.diagnostic.assessment import Assessment, Validation
+    from tallymc.report.diagnostic import evaluation_page
+
+    check_writable([path], overwrite=overwrite)
+    validation = None if X is None and y is None else Validation.of(fit, X, y, groups)
+    page = evaluation_page(Assessment(fit, validation, **question), [])
+    write_files({Path(path): page.html()}, overwrite=overwrite)
 
 
 def page_of(fit: Fit) -> Page:

@@ -1,5 +1,5 @@
 """From a fit to a diagnostic study: performance, validation, panels and sample sizes."""
 
+from tallymc.classifier.diagnostic.mixin import DiagnosticMixin
 
-class DiagnosticMixin:
-    """The classifier's methods for a diagnostic study."""
+__all__ = ["DiagnosticMixin"]

@@ -105,6 +105,10 @@ class FactorDensity:
         """(sample, label), fully normalised. Each row depends on its own sample alone."""
         return self._for_each_class(samples, self._log_density)
 
+    def log_density_by_gene(self, samples: Samples) -> FloatArray:
+        """(sample, label, gene) terms that add up to `log_density`."""
+        return self._for_each_class(samples, self._terms, len(self.variance))
+
     def misfit(self, samples: Samples) -> FloatArray:
         """(sample, label) deviance for each informative gene: about 1 for a member at any depth."""
         return self._for_each_class(samples, self._misfit)
@@ -134,9 +138,9 @@ class FactorDensity:
 
     @one_blas_thread()
     def _for_each_class(
-        self, samples: Samples, measure: Callable[[FloatArray, FloatArray], FloatArray]
+        self, samples: Samples, measure: Callable[[FloatArray, FloatArray], FloatArray], *shape: int
     ) -> FloatArray:
-        out = np.empty((len(samples), len(self.location)))
+        out = np.empty((len(samples), len(self.location), *shape))
         step = max(_CELLS_AT_ONCE // len(self.variance), 1)
         for start in range(0, len(samples), step):
             counts, log_depth, covariates = samples.rows(slice(start, start + step)).floats()
@@ -173,6 +177,9 @@ class FactorDensity:
         return sites
 
     def _log_density(self, counts: FloatArray, mean: FloatArray) -> FloatArray:
+        return self._terms(counts, mean).sum(axis=1)
+
+    def _terms(self, counts: FloatArray, mean: FloatArray) -> FloatArray:
         """The exact integral with the sites, corrected gene by gene through quadrature."""
         sites = self._fit_sites(counts, mean)
         _, precision, log_rate, slope, prior_share, log_weight = self._solve(
@@ -188,7 +195,10 @@ class FactorDensity:
         top = excess.max(axis=0)
         average = np.tensordot(_NODE_WEIGHTS / _NODE_WEIGHTS.sum(), np.exp(excess - top), 1)
         poisson = counts * log_rate - rate - special.gammaln(counts + 1)
-        return log_weight + np.sum(poisson + top + np.log(average), axis=1)
+        normal = 0.5 * (np.log(prior_share) - slope * (log_rate - mean))
+        # All that belongs to no one gene is the determinant of the scores' precision.
+        shared = (log_weight - normal.sum(axis=1)) / len(self.variance)
+        return poisson + top + np.log(average) + normal + shared[:, None]
 
     def _misfit(self, counts: FloatArray, mean: FloatArray) -> FloatArray:
         solution = self._solve(self._fit_sites(counts, mean), mean, self.variance)

@@ -108,7 +108,7 @@ def _student_t_posterior(held: HeldOut) -> tuple[FloatArray, FloatArray]:
 
 
 def class_error_posterior(
-    held: HeldOut, bonus: FloatArray
+    held: HeldOut, bonus: FloatArray, concentration: float = _CONCENTRATION
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """A mixture of betas: (cell,) probabilities, and the two (cell, label) parameters.
 
@@ -121,8 +121,8 @@ def class_error_posterior(
     shift = held.by_class(margins - held.margins()) / np.where(sizes > 0, sizes, 1)
     threshold = special.stdtrit(_TAIL_DOF, errors)[:, None, None] - shift / _SCALES[:, None]
     tail = special.stdtr(_TAIL_DOF, threshold).reshape(-1, held.n_classes).clip(1e-9, 1 - 1e-9)
-    wrong = _CONCENTRATION * tail + _POWER * mistakes
-    return posterior.ravel(), wrong, _CONCENTRATION + _POWER * sizes - wrong
+    wrong = concentration * tail + _POWER * mistakes
+    return posterior.ravel(), wrong, concentration + _POWER * sizes - wrong
 
 
 def class_error_draws(
