@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 import tallymc as tm
 
@@ -53,11 +54,11 @@ def drawn(axes):
     plt.close(axes.figure)
 
 
-def pm_sample(fit, **more):
+def pm_sample(fit, draws=500, **more):
     import pymc as pm
 
     quiet = {"quiet": True, "compute_convergence_checks": False}
-    return pm.sample(500, model=fit.model_, chains=2, cores=1, **quiet, **more)
+    return pm.sample(draws, model=fit.model_, chains=2, cores=1, **quiet, **more)
 
 
 def prior_with_mean(family, **parameters):
@@ -71,12 +72,18 @@ def prior_with_mean(family, **parameters):
     return prior
 
 
+def learnt_scale(data):
+    import pymc as pm
+
+    return pm.Normal("difference", 0, pm.HalfNormal("scale", 1), dims=("contrast", "gene"))
+
+
 def fresh(fit):
     """The fit without what it has cached, as after loading."""
     if isinstance(fit, tm.BiClustering):
-        return type(fit).from_idata(fit.idata_)
+        return type(fit).from_idata(fit.trace_)
     derived = {"posterior_predictive", "log_likelihood", "log_prior"} & set(fit.trace_)
-    return type(fit).from_idata(fit.trace_.copy().drop_nodes(derived))
+    return type(fit).from_idata(fit.trace_.copy().drop_nodes(derived)).set_params(prior=fit.prior)
 
 
 def keeping(fit, folder, name):
@@ -115,7 +122,33 @@ def classifier_operations(rng, scale, folder):
     yield "fit: Student-t mean", fit(panel, prior_with_mean("StudentT", nu=4, sigma=3))
     yield "fit: Laplace mean, 2 x 500", fit(panel, prior_with_mean("Laplace", mu=0, b=3), **short)
     yield "fit: NUTS, 2 x 500", fit(panel, "paper", sampler="nuts", **short)
-    yield "pm.sample, 2 x 500: default", partial(pm_sample, var_names=["mu", "sigma"]), default
+    own = cache(fit("auto", tm.FactorPrior(difference=learnt_scale)))
+    scored = train.assign(score=rng.normal(labels[train.index] == "tumour"))
+    twice = pd.concat([train, train.rename(index="{} again".format)])
+    labels = pd.concat([labels, labels[train.index].rename(index="{} again".format)])
+    yield "fit: default with a batch", fit(covariate_columns=["batch"], table=batched)
+    yield "fit: default with a clinical score", fit(clinical_columns=["score"], table=scored)
+    yield "fit: default, every sample twice", fit(table=twice)
+    yield "fit: a learnt scale on the differences", own.__wrapped__
+    yield "pm.sample, 2 x 500: default", pm_sample, default
+    yield "pm.sample, 2 x 100: a learnt scale", partial(pm_sample, draws=100, tune=50), own
+    yield "from_trace", lambda clf: clf.from_trace(clf.trace_, clf.model_, train, labels), default
+    shifted = pd.DataFrame(rng.binomial(new, rng.uniform(0.3, 1, genes)), new.index, new.columns)
+    yield "predict_table", lambda clf: clf.predict_table(new), default
+    yield (
+        "predict_table, a tenth missing",
+        lambda clf: clf.predict_table(new.iloc[:, genes // 10 :]),
+        default,
+    )
+    yield "adapt", lambda clf: clf.adapt(shifted), default
+    yield "evaluate", lambda clf: clf.evaluate(new, labels), default
+    yield "explain", lambda clf: clf.explain(new), default
+    for method in "sample_table", "performance", "panel", "panel_curve", "learning_curve":
+        yield method, getattr(tm.OptimalBayesianClassifier, method), default
+    for name in "samples", "roc", "calibration":
+        yield f"plot_{name}", plot(f"plot_{name}"), default
+    only = {"overwrite": True, "prediction_only": True}
+    yield "save for prediction only", lambda clf: clf.save(folder / "only.nc", **only), default
     yield "pm.sample, 2 x 500: paper", pm_sample, paper
     for name, clf in ("default", default), ("paper", paper):
         yield f"predict_proba: {name}", lambda clf: clf.predict_proba(new), clf
@@ -138,7 +171,16 @@ def classifier_operations(rng, scale, folder):
     yield "tallymc fit", ["fit", *files[:2], "--out", folder / "fit"]
     saved = folder / "for_predict.nc"
     command = ["predict", saved, files[2], "--out", folder / "calls.csv"]
-    yield "tallymc predict", command, cache(lambda: default().save(saved, overwrite=True))
+    on_disk = cache(lambda: default().save(saved, overwrite=True))
+    labels[new.index].to_csv(truth := folder / "truth.csv")
+    yield "tallymc predict", command, on_disk
+    yield "tallymc predict --adapt", [*command, "--adapt"], on_disk
+    yield (
+        "tallymc evaluate",
+        ["evaluate", saved, files[2], truth, "--out", folder / "valid"],
+        on_disk,
+    )
+    yield "tallymc panel", ["panel", saved, "--out", folder / "panel"], on_disk
 
 
 def biclustering_operations(rng, scale, folder):
@@ -164,9 +206,37 @@ def biclustering_operations(rng, scale, folder):
     for name in "clustered_table", "coclustering", "site_status", "cluster_count":
         yield f"plot_{name}", plot(f"plot_{name}"), default
     yield "predict_proba: bi-clustering", lambda fit: fit.predict_proba(table), default
+    newcomers = table.sample(frac=0.1, random_state=rng).rename(index="new {}".format)
+    newcomers.iloc[:, :3] = newcomers.iloc[::-1, :3].to_numpy()
+    later = folder / "later.fasta"
+    later.write_text(
+        "".join(f">{i}\n{''.join(row)}\n" for i, (_, *row) in enumerate(newcomers.itertuples()))
+    )
+    clades = (
+        table.index.to_series().str.replace(" ", "_").groupby(np.arange(rows) // 10).agg(",".join)
+    )
+    (tree := folder / "tree.nwk").write_text(f"(({'),('.join(clades)}));")
+    sheet = pd.DataFrame({"place": rng.choice(list("abcde"), rows)}, table.index)
+    yield "predict_table: bi-clustering", lambda fit: fit.predict_table(table), default
+    yield "update", lambda fit: fit.update(newcomers), default
+    for name in "cluster_table", "mosaics", "answer_probabilities", "annotation_files":
+        yield name, getattr(tm.BiClustering, name), default
+    yield "cross_table", lambda fit: fit.cross_table(sheet), default
+    yield "tree_agreement", lambda fit: fit.tree_agreement(tree), default
+    yield "plot_levels", plot("plot_levels"), default
+    yield "plot_tree", lambda fit: drawn(tm.plots.plot_tree(fit, tree)), default
+    yield "idata_: bi-clustering", lambda fit: fit.idata_, default
     yield "compare: bi-clustering", compare, default, other
     yield from keeping(default, folder, "bi-clustering")
     yield "tallymc bicluster", ["bicluster", fasta, "--out", folder / "clusters"]
+    saved = folder / "to_update.nc"
+    on_disk = cache(lambda: default().save(saved, overwrite=True))
+    yield "tallymc update", ["update", saved, later, "--out", folder / "updated"], on_disk
+    yield (
+        "tallymc annotate",
+        ["annotate", saved, "--tree", tree, "--out", folder / "annotated"],
+        on_disk,
+    )
 
 
 def plot(name):

@@ -167,3 +167,17 @@ def test_the_correction_serves_the_other_priors_and_survives_saving(kind, tmp_pa
     loaded = tm.load(tmp_path / "fit.nc")
     assert loaded.error_estimate().mean == classifier.error_estimate().mean > 0.3
     assert loaded.conditional_error(NEW).mean() > 0.3
+
+
+@pytest.mark.slow
+def test_intervals_cover_the_differences_of_genes_that_vary_together():
+    covered, labels = [], np.arange(40) % 2
+    for rng in map(np.random.default_rng, range(60)):
+        difference = rng.normal(0, 0.5, 10)
+        shared = np.outer(rng.normal(size=40), rng.choice([-0.4, 0.4], 10))
+        latent = rng.normal(5 + np.outer(labels, difference) + shared, 0.3)
+        fit = quick(genes="all", normalization="none").fit(rng.poisson(np.exp(latent)), labels)
+        effects = fit.gene_effects().sort_index()
+        truth = np.where(effects["higher_in"] == 1, 1, -1) * difference / np.log(2)
+        covered.append((effects["lower"] < truth) & (truth < effects["upper"]))
+    assert 0.8 < np.mean(covered) < 0.97, np.mean(covered)

@@ -39,6 +39,9 @@ def gene_effects(idata: xr.DataTree, predictive: Predictive, probability: float)
     order = np.argsort(mean, axis=0, kind="stable")
     low, high = order[0], order[-1]
     change = (mu[:, high, genes] - mu[:, low, genes]).astype(float) / np.log(2)
+    if "difference_inflation" in idata["predictive"]:
+        stretch = np.sqrt(idata["predictive"]["difference_inflation"].to_numpy())
+        change = change.mean(axis=0) + stretch * (change - change.mean(axis=0))
     lower, upper = np.quantile(change, [(1 - probability) / 2, (1 + probability) / 2], axis=0)
 
     shares = []

@@ -214,6 +214,7 @@ class FactorDensity:
 def predictive_group(data: TrainingData, learnt: Hyperparameters, moments: Moments) -> xr.Dataset:
     density = FactorDensity.from_moments(data, learnt, moments)
     of_loadings = moments.uncertainty[len(data.labels) + len(data.covariate_names) :]
+    shared = np.sum(density.loadings[:-1] ** 2, axis=0) + learnt.score_sd**2 @ of_loadings
     return xr.Dataset(
         {
             "location": (("label", "gene"), density.location),
@@ -221,6 +222,9 @@ def predictive_group(data: TrainingData, learnt: Hyperparameters, moments: Momen
             "loadings": (("score", "gene"), density.loadings),
             "variance": ("gene", density.variance),
             "loading_uncertainty": ("gene", learnt.score_sd**2 @ of_loadings),
+            # The model takes the classes' factor scores as balanced. By chance they are not, so a
+            # gene's shared variance adds to the uncertainty of its differences too.
+            "difference_inflation": ("gene", 1 + shared / moments.variance),
         },
         attrs={"family": FAMILY},
     )
