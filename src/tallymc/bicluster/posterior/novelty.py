@@ -18,7 +18,7 @@ FALSE_ALARMS = 0.04
 # In a small table, lone members of rare lineages would set the limit far too high.
 MOST_ISOLATION = 2.5
 # A few more differences than usual are no lineage: the count must be this unlikely as well.
-BY_CHANCE = 0.005
+BY_CHANCE = 0.02
 
 
 class Nearest(NamedTuple):
