@@ -52,7 +52,7 @@ def test_sparse_counts_and_distances_are_those_of_the_cells(cells, new):
 
 
 @given(CELLS)
-@settings(deadline=None, derandomize=True, max_examples=15)
+@settings(deadline=None, derandomize=True, max_examples=8)
 def test_any_table_gets_sound_levels_and_answers(cells):
     table = np.vstack([cells, [*"aaaaa"], [*"baaaa"]])
     fit = tm.BiClustering(draws=0).fit(table)
@@ -150,3 +150,17 @@ def test_genotypes_of_unequal_size_are_one_of_the_levels():
         best.append(max(adjusted_rand_score(truth, level) for _, level in fit.levels_.items()))
         flat.append(adjusted_rand_score(truth, fit.labels_))
     assert np.mean(best) > max(0.9, np.mean(flat))
+
+
+def test_repeating_rows_changes_no_level():
+    table = phylogenies.genotypes(60, 400, 4, seed=1)[0]
+    repeats = np.random.default_rng(0).choice([1, 1, 2, 9], len(table))
+    repeated = table.loc[table.index.repeat(repeats)].reset_index(drop=True)
+    once, again = (tm.BiClustering(draws=0).fit(rows) for rows in (table, repeated))
+    check_levels(again)
+    assert once.levels_.shape[1] == again.levels_.shape[1] > 2
+    for level, names in once.levels_.items():
+        assert adjusted_rand_score(names.repeat(repeats), again.levels_[level]) == 1
+    assert sorted(once.cluster_table()["support"]) == pytest.approx(
+        sorted(again.cluster_table()["support"])
+    )

@@ -30,12 +30,14 @@ def test_from_an_alignment_to_clusters_and_back(files, tallymc):
 def test_a_table_with_a_start_under_kpax3_s_model(tallymc):
     Path("votes.csv").write_text("=a,y,y,?\nb,y,y,n\nc,n,n,y\nd,n,n,y\n")
     Path("start.csv").write_text('"d",2\n"c",2\n"b",1\n"=a",1\n')
-    options = "--missing ? --missing-rule absent --column-weight 1 --noise per_cluster --draws 0"
-    done = tallymc("bicluster", "votes.csv", "-o", "x", "--start", "start.csv", *options.split())
+    options = "--copies all --missing ? --missing-rule absent --column-weight 1 --noise per_cluster"
+    done = tallymc(
+        "bicluster", "votes.csv", "-o", "x", "--start", "start.csv", "--draws", 0, *options.split()
+    )
     fit = tm.load("x/fit.nc")
     assert done.status == 0
     assert (fit.missing, fit.column_weight, fit.noise) == ("absent", 1, "per_cluster")
-    assert fit.start == [0, 0, 1, 1]
+    assert (fit.start, fit.copies) == ([0, 0, 1, 1], "all")
     assert pd.read_csv("x/clusters.csv")["id"][0] == "'=a"
     assert pd.read_csv("x/sites.csv")["missing"].tolist() == [0, 0, 0.25]
 
@@ -126,6 +128,7 @@ def test_a_tree_of_other_rows_is_refused_before_the_fit(clades, tallymc, monkeyp
     assert "No name in the tree ('x', 'y', 'z')" in done.err
 
 
+@pytest.mark.slow
 def test_a_new_clade_is_called_new_and_then_named_by_an_update(clades, tallymc):
     table, truth = clades
     write_fasta("early.fasta", table[truth[0] < 2])

@@ -69,6 +69,12 @@ def bicluster(
         Literal["shared", "per_cluster"],
         Option(help="One rate for a noise column, or one for each cluster, as in Kpax3."),
     ] = "shared",
+    copies: Annotated[
+        Literal["auto", "once", "all"],
+        Option(
+            help="Count identical rows once, or all; by default all only if they may be chance."
+        ),
+    ] = "auto",
     discount: Annotated[float | None, Option(metavar="X", help="Of an Ewens-Pitman prior.")] = None,
     concentration: Annotated[float | None, Option(metavar="X", help="Likewise.")] = None,
     draws: Annotated[
@@ -108,6 +114,7 @@ def bicluster(
         missing=missing_rule,
         column_weight=column_weight,
         noise=noise,
+        copies=copies,
         discount=discount,
         concentration=concentration,
         start=tm.read_partition(start, encoding=reading["encoding"]) if start else None,

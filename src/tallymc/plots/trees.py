@@ -77,7 +77,7 @@ def plot_tree(
     rows, strip_width = row[drawn], STRIP_WIDTH * names.shape[1]
 
     ax.set_axis_off()
-    branches = ax.inset_axes((0, 0, TREE_WIDTH, 1))
+    branches = ax.inset_axes((0, 0, TREE_WIDTH - 0.012, 1))
     strips = ax.inset_axes((TREE_WIDTH, 0, strip_width, 1))
     left = TREE_WIDTH + strip_width + 0.006
     cells = ax.inset_axes((left, 0, 1 - left, 1))
