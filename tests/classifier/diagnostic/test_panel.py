@@ -163,3 +163,19 @@ def test_what_cannot_be_a_panel_is_named(two, panel, paper):
         panel.panel(2)
     with pytest.raises(tm.InputError, match="not a panel"):
         two.fit.panel_genes()
+
+
+def test_a_clinical_score_stays_with_the_panel_and_out_of_the_genes(two):
+    table = pd.concat([two.train, two.new[:60]])
+    is_case = (two.labels[table.index] == "tumour").to_numpy()
+    table["score"] = np.random.default_rng(0).normal(4.0 * is_case)
+    fit = tm.OptimalBayesianClassifier(clinical_columns=["score"], **QUICK).fit(
+        table[:40], two.labels
+    )
+    small, new = fit.panel(1), table[40:]
+    assert len(small.required_genes_) == 6
+    assert small.score(new[[*small.required_genes_, "score"]], two.labels) > 0.9
+    assert np.mean([*small.explain(new).attrs["remainder"].values()]) > 1
+    # Where the score does the work, more samples of the genes bring less.
+    with_score, without = (one.learning_curve([40, 320])["mean"] for one in (fit, two.fit))
+    assert with_score[40] - with_score[320] < (without[40] - without[320]) / 2

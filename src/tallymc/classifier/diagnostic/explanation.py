@@ -13,6 +13,7 @@ from tallymc.classifier.posterior.factor_density import FactorDensity
 from tallymc.classifier.posterior.trace import labels_of
 from tallymc.classifier.preprocessing.data import Samples
 from tallymc.classifier.preprocessing.tables import NewSamples
+from tallymc.classifier.validation.clinical import ClinicalTerm
 from tallymc.sampling.threads import one_blas_thread
 
 # Each order of the genes is also taken backwards. More genes get fewer orders, at about this cost.
@@ -63,6 +64,8 @@ def explain(fit: Fitted, new: NewSamples, against: int | None) -> pd.DataFrame:
     """See `OptimalBayesianClassifier.explain`."""
     predictor, terms, rows = fit.predictor, _terms(fit, new), np.arange(len(new.names))
     log_density, class_prior = terms.sum(axis=2), predictor.class_prior
+    if new.clinical is not None:
+        log_density += ClinicalTerm.of(fit.idata)(new.clinical)
 
     def log_of(probability: FloatArray) -> FloatArray:
         """Only an untempered probability underflows, and Bayes' rule then gives its logarithm."""

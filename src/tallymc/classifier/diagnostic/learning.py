@@ -18,6 +18,8 @@ from tallymc.classifier.posterior.error import ErrorEstimate
 from tallymc.classifier.posterior.factor_density import FactorPredictive
 from tallymc.classifier.posterior.predictive import Predictive
 from tallymc.classifier.posterior.trace import data_of, settings_of
+from tallymc.classifier.validation.clinical import ClinicalTerm
+from tallymc.classifier.validation.correction import held_out_of
 from tallymc.errors import InputError
 from tallymc.sampling.settings import whole_number
 
@@ -58,6 +60,20 @@ def _covariance_uncertainty(posterior: xr.Dataset) -> float:
     return float(np.mean(np.sum(deviation * deviation.mT, axis=-1)))
 
 
+def _share_of_genes(idata: xr.DataTree) -> float:
+    """The counts' part of the held-out margins. Clinical variables are too few to gain much."""
+    values = data_of(idata, all_genes=True).clinical
+    if values is None:
+        return 1.0
+    tested = held_out_of(idata)
+    contrast = np.eye(tested.held.n_classes)[tested.held.label_index] - 1 / tested.held.n_classes
+    whole, clinical = (
+        tested.held.balancing_weights @ np.sum(contrast * log_density, axis=1)
+        for log_density in (tested.held.log_density, ClinicalTerm.of(idata)(values[tested.rows]))
+    )
+    return float(np.clip(1 - clinical / whole, 0, 1)) if whole > 0 else 1.0
+
+
 def learning_curve(
     idata: xr.DataTree, predictive: Predictive, today: ErrorEstimate, sizes: Sequence[int] | None
 ) -> pd.DataFrame:
@@ -70,7 +86,7 @@ def learning_curve(
     for size in wanted or [None]:
         whole_number("A number of training samples", size, len(data.labels))
 
-    mean_share = np.clip(unresolved_share(idata, predictive), 0.01, 0.99)
+    mean_share = np.clip(unresolved_share(idata, predictive) * _share_of_genes(idata), 0.01, 0.99)
     unresolved, resolved = _SHARE_CONCENTRATION * np.array([mean_share, 1 - mean_share])
     share = rng.beta(unresolved, resolved, len(today.draws))
     guessing = 1 - today.class_prior.max()

@@ -274,7 +274,8 @@ class DiagnosticMixin:
         DataFrame of shape (n_samples, len(genes_))
             Natural log odds, positive where a gene speaks for the call. `attrs` holds dictionaries
             by sample: the `call`, the class it is `against`, the `log_odds` of `predict_proba`,
-            and the `remainder` that is no gene's part, which is mostly the prior log odds.
+            and the `remainder` that is no gene's part: mostly the prior log odds, and what any
+            clinical variables add.
 
         See Also
         --------
