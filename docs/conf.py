@@ -18,7 +18,12 @@ from public_names import members_of
 
 # The sidebar. A page goes under the first pattern that it matches, so the last takes any new one.
 SECTIONS = {
-    "The classifier": ["docs/classifier", "docs/*classifier*", "docs/extending"],
+    "The classifier": [
+        "docs/classifier",
+        "docs/diagnostic*",
+        "docs/*classifier*",
+        "docs/extending",
+    ],
     "Bi-clustering": ["docs/biclustering", "docs/lineages", "docs/bicluster*"],
     "Studies": ["docs/studies", "docs/paper"],
     "Notebooks": ["notebooks/**"],

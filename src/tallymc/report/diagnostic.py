@@ -15,6 +15,7 @@ from tallymc.report.page import Page, Section, percent
 # Classes whose errors are further apart than this are not summed up by one error rate.
 UNEVEN_ERRORS = 0.1
 MOST_ALTERNATIVES = 10
+_CLEAR_AUC = 0.6
 FIGURES = {
     "error": "Error",
     "balanced_error": "Balanced error",
@@ -34,6 +35,11 @@ def class_error_sentences(error: ErrorEstimate) -> Iterator[str]:
     if by_class.max() - by_class.min() > UNEVEN_ERRORS:
         parts = [f"{percent(rate)} of {name_some([label])}" for label, rate in by_class.items()]
         yield f"It misses {', '.join(parts[:-1])} and {parts[-1]}."
+
+
+def ranks_above_chance(fit: OptimalBayesianClassifier, error: ErrorEstimate) -> bool:
+    """Whether the counts tell the classes apart, which the error cannot show if one is rare."""
+    return _can_project(fit, error) and bool(fit.performance().loc["auc", "lower"] > _CLEAR_AUC)
 
 
 def study_sentences(fit: OptimalBayesianClassifier, error: ErrorEstimate) -> Iterator[str]:
@@ -58,11 +64,13 @@ def _can_project(fit: OptimalBayesianClassifier, error: ErrorEstimate) -> bool:
 def study_sections(fit: OptimalBayesianClassifier, error: ErrorEstimate) -> Iterator[Section]:
     if not _can_project(fit, error):
         return
-    assessment = Assessment(fit)
+    # Where the population's shares were given, the class to detect is most likely the rare one.
+    is_rare = fit.class_prior is not None and len(fit.classes_) == 2 and fit.class_prior_[0] < 0.5
+    assessment = Assessment(fit, positive=fit.classes_[0] if is_rare else None)
     yield Section(
         "As a diagnostic test",
         f"{_subject(assessment)} The predictive values hold for the shares above; for another "
-        "prevalence or threshold, use `performance` or `tallymc evaluate`.",
+        "class, prevalence or threshold, run tallymc evaluate.",
         lambda: plots.plot_roc(_roc_curves(assessment)),
         _figure_table(assessment.figures()),
     )
@@ -213,7 +221,7 @@ def _roc_curves(assessment: Assessment) -> dict[str, pd.DataFrame]:
         curves["observed"] = assessment.roc_curve()
     if assessment.can_promise and assessment.own.can_rank(assessment.position or 0):
         own = Assessment(fit, None, assessment.positive, assessment.prevalence)
-        curves["promised"] = own.roc_curve()
+        curves["expected" if validation is None else "promised"] = own.roc_curve()
     return curves
 
 
