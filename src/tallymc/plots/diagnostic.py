@@ -43,10 +43,24 @@ def plot_roc(curves: Curves, ax: Axes | None = None) -> Axes:
     curves : DataFrame or dict of DataFrame
         The result of a classifier's `roc_curve`, or several by name.
     ax : Axes, optional
+        Where to draw; by default, a new figure.
 
     Returns
     -------
     Axes
+
+    See Also
+    --------
+    plot_calibration : Whether the probabilities can be taken at their word.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(20, 100, 10)
+    >>> clf = tm.OptimalBayesianClassifier().fit(counts[:20], labels)
+    >>> new = counts[20:]
+    >>> curves = {"promised": clf.roc_curve(), "observed": clf.roc_curve(new, labels)}
+    >>> ax = tm.plots.plot_roc(curves)
     """
     ax, handles, positives = _unit_square(ax), [], set()
     for name, curve, colour in _each(curves, "specificity", "roc_curve"):
@@ -75,10 +89,23 @@ def plot_calibration(curves: Curves, ax: Axes | None = None) -> Axes:
     curves : DataFrame or dict of DataFrame
         The result of a classifier's `calibration_curve`, or several by name.
     ax : Axes, optional
+        Where to draw; by default, a new figure.
 
     Returns
     -------
     Axes
+
+    See Also
+    --------
+    plot_roc : How well the probabilities rank samples.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(20, 100, 10)
+    >>> clf = tm.OptimalBayesianClassifier().fit(counts[:20], labels)
+    >>> new = counts[20:]
+    >>> ax = tm.plots.plot_calibration(clf.calibration_curve(new, labels))
     """
     ax, handles, subjects = _unit_square(ax), [], set()
     for name, curve, colour in _each(curves, "probability", "calibration_curve"):
@@ -114,10 +141,23 @@ def plot_explanation(
     n_genes : int
         How many genes get a bar of their own.
     ax : Axes, optional
+        Where to draw; by default, a new figure.
 
     Returns
     -------
     Axes
+
+    See Also
+    --------
+    plot_decision_boundary : The calls over two genes.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(20, 100, 10)
+    >>> clf = tm.OptimalBayesianClassifier().fit(counts[:20], labels)
+    >>> new = counts[20:]
+    >>> ax = tm.plots.plot_explanation(clf.explain(new), new.index[0])
     """
     if "remainder" not in getattr(explanation, "attrs", {}):
         raise InputError("This plot takes the result of the classifier's `explain()`.")
@@ -179,10 +219,22 @@ def plot_panel_curve(curves: Curves, ax: Axes | None = None) -> Axes:
     curves : DataFrame or dict of DataFrame
         The result of a classifier's `panel_curve`, or several by name.
     ax : Axes, optional
+        Where to draw; by default, a new figure.
 
     Returns
     -------
     Axes
+
+    See Also
+    --------
+    plot_learning_curve : The error against the number of samples.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(20, 100, 10)
+    >>> clf = tm.OptimalBayesianClassifier().fit(counts[:20], labels)
+    >>> ax = tm.plots.plot_panel_curve(clf.panel_curve([1, 3, 10]))
     """
     ax = _error_curve(curves, "size", "panel_curve", ax)
     if isinstance(curves, pd.DataFrame) and "whole" in curves.attrs:
@@ -201,6 +253,7 @@ def plot_learning_curve(curves: Curves, ax: Axes | None = None) -> Axes:
     curves : DataFrame or dict of DataFrame
         The result of a classifier's `learning_curve`, or several by name.
     ax : Axes, optional
+        Where to draw; by default, a new figure.
 
     Returns
     -------
@@ -209,6 +262,13 @@ def plot_learning_curve(curves: Curves, ax: Axes | None = None) -> Axes:
     See Also
     --------
     plot_learning_curves : The errors that a study measured at several training sizes.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(20, 100, 10)
+    >>> clf = tm.OptimalBayesianClassifier().fit(counts[:20], labels)
+    >>> ax = tm.plots.plot_learning_curve(clf.learning_curve())
     """
     ax = _error_curve(curves, "n_samples", "learning_curve", ax)
     ax.set(xlabel="training samples, of all classes", title="The error with more samples")

@@ -75,6 +75,10 @@ def write_evaluation(
     **question
         The arguments of the classifier's `performance`, such as `positive` and `prevalence`.
 
+    See Also
+    --------
+    write_report : The report of the fit itself.
+
     Examples
     --------
     >>> import tallymc as tm

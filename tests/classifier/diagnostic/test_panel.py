@@ -58,7 +58,7 @@ def test_a_panel_is_the_margin_of_the_posterior_and_has_that_model(two, panel):
     assert panel.model_.coords["gene"] == tuple(panel.genes_)
     for rv in panel.model_.free_RVs:
         assert point[rv.name].dims == panel.model_.named_vars_to_dims[rv.name]
-    assert panel.idata_["posterior_predictive"]["counts"].sizes["gene"] == 4
+    assert set(panel.check_fit().index.unique("gene")) == set(panel.genes_)
 
 
 def test_a_saved_panel_predicts_from_its_own_genes_at_another_depth(two, panel, tmp_path):
@@ -125,6 +125,7 @@ def test_a_panel_recognises_its_training_samples(two):
         two.fit.panel(1, references=3).evaluate(mixed, ["tumour", "control"] * 6)
 
 
+@pytest.mark.slow
 def test_a_users_prior_chooses_the_panel(two, tmp_path):
     favoured = two.new.attrs["informative"][:2]
 
@@ -141,6 +142,7 @@ def test_a_users_prior_chooses_the_panel(two, tmp_path):
         tm.load(tmp_path / "fit.nc").panel(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["1/default", "1/calibrated", "2/default", "2/calibrated"])
 def test_fits_in_released_formats_have_a_whole_study(name):
     fit = tm.load(Path(__file__).parents[2] / "saved" / f"format-{name}.nc")

@@ -111,8 +111,12 @@ class DiagnosticMixin:
             Raw counts.
         y : Series or array-like
             The true classes.
-        positive, prevalence, threshold
+        positive : label, optional
+            The class to detect, as in `performance`.
+        prevalence : float or dict, optional
             As in `performance`, but the classes' shares are by default those of `y`.
+        threshold : float or (float, float), optional
+            Call `positive` from this probability up. Between two, the call is "undecided".
         groups : Series or array-like, optional
             Each sample's patient. A patient's samples of one class then count as one.
         **rule
@@ -211,8 +215,10 @@ class DiagnosticMixin:
         X, y : DataFrame and Series, optional
             A validation set. By default, the training samples as their folds called them; in a
             fit without folds, the numbers that the posterior expects among as many new samples.
-        positive, **rule
-            As in `decide`.
+        positive : label, optional
+            The class that a threshold or a sensitivity is for.
+        **rule
+            `threshold`, `sensitivity`, `costs` or `undecided`, as in `performance`.
 
         Returns
         -------
@@ -280,7 +286,7 @@ class DiagnosticMixin:
         See Also
         --------
         gene_effects : The genes that matter over all samples.
-        tallymc.plots.plot_explanation
+        tallymc.plots.plot_explanation : One sample's parts as bars.
 
         Examples
         --------
