@@ -336,6 +336,8 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
 
         fit = self._fit.require_training("Judging another classifier")
         rng = fit.settings.rng("error")
+        if source == "auto":
+            trace.refuse_panel(fit.idata, "Judging another classifier")
         if source == "auto" and isinstance(trace.gene_choice(fit.idata), int):
             return rivals.rival_error(fit.idata, classifier, rng)
         rule = rivals.rule_of(classifier, trace.data_of(fit.idata))

@@ -33,6 +33,7 @@ _SMALLEST_PROBABILITY = np.finfo(float).eps
 
 def _settings(fit: OptimalBayesianClassifier) -> Settings:
     """The fit's own, with a prior function's code if the estimator still has it."""
+    trace.refuse_panel(fit.trace_, "A comparison")
     return trace.settings_of(fit.trace_).with_code(fit.prior)
 
 

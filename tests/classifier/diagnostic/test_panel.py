@@ -161,8 +161,13 @@ def test_what_cannot_be_a_panel_is_named(two, panel, paper):
         two.fit.panel_curve([5, 0])
     with pytest.raises(tm.InputError, match="no reference gene 'ACTB'"):
         two.fit.panel(references=["ACTB"])
-    with pytest.raises(tm.InputError, match="a panel already"):
-        panel.panel(2)
+    for forgets_the_choice in (
+        lambda: panel.panel(2),
+        lambda: panel.error_estimate(two.fit),
+        lambda: tm.compare({"panel": panel, "whole": two.fit}, score="labels"),
+    ):
+        with pytest.raises(tm.InputError, match="a panel keeps only those it chose"):
+            forgets_the_choice()
     with pytest.raises(tm.InputError, match="not a panel"):
         two.fit.panel_genes()
 

@@ -164,11 +164,7 @@ class PanelSearch:
 
     def __init__(self, whole: Fitted, prior: Any, references: Any) -> None:
         self.whole, self.idata = whole.require_training("A panel"), whole.idata
-        if "panel" in self.idata:
-            raise InputError(
-                "This fit is a panel already. Start from the fit that it came from, so that the "
-                "folds can repeat the whole choice of genes."
-            )
+        trace.refuse_panel(self.idata, "A smaller panel")
         if ADAPTATION in self.idata:
             raise InputError("This fit is adapted. Make the panel first, and then adapt the panel.")
         self.table, self.groups = (

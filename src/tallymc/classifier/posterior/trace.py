@@ -106,6 +106,14 @@ def require_training(idata: xr.DataTree, purpose: str) -> None:
         )
 
 
+def refuse_panel(idata: xr.DataTree, purpose: str) -> None:
+    if "panel" in idata:
+        raise InputError(
+            f"{purpose} must repeat the choice of genes, and a panel keeps only those it chose. "
+            "Use the fit that it came from, its `panel_curve`, or a validation set."
+        )
+
+
 def _names(idata: xr.DataTree, path: str) -> np.ndarray:
     values = idata[path].to_numpy()
     return values.astype(object) if values.dtype.kind in "UT" else values
