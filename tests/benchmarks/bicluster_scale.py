@@ -15,12 +15,12 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 import tallymc as tm
-from tests.benchmarks.bicluster_real import problem_of, read, seconds_of, warm_up
+from tests.benchmarks.bicluster_real import timed, warm_up
 
 
 def report(name, table, truth=None, **settings):
     fit = tm.BiClustering(random_state=0, **settings)
-    seconds = seconds_of(lambda: fit.fit(table))
+    seconds = timed(fit.fit, table)[1]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     found = f"k = {fit.n_clusters_}, score {fit.log_posterior(fit.labels_):.1f}"
     if truth is not None:
@@ -30,10 +30,10 @@ def report(name, table, truth=None, **settings):
         print(f"  {fit.convergence_report()}", flush=True)
 
 
-def real(name):
-    table = read(name)
-    report(f"{name}, best partition", table, draws=0)
-    report(f"{name}, default fit", table)
+def noise():
+    for n_values in (2, 4):
+        table = np.random.default_rng(0).integers(n_values, size=(700, 25))
+        report(f"noise of 700 x 25 with {n_values} values, default fit", table)
 
 
 def tall():
@@ -69,20 +69,10 @@ def linear():
         (1_000, 3_200),
     ):
         planted = tm.planted_clusters(n_rows, n_sites, 10, markers=n_sites // 40, random_state=0)
-        problem = problem_of(planted.table)
-        chain = problem.chain(planted.labels.to_numpy(), np.random.default_rng(0))
-        chain.run(problem.plan)
-        seconds = seconds_of(lambda chain=chain, plan=problem.plan: chain.run(plan, 5)) / 5
-        print(f"{n_rows:,} x {n_sites:,}: {1e3 * seconds:.0f} ms a sweep", flush=True)
+        report(f"{n_rows:,} x {n_sites:,}, default fit", planted.table, planted.labels)
 
 
-CASES = {
-    "dengue_e_all": lambda: real("dengue_e_all"),
-    "mushroom": lambda: real("mushroom"),
-    "tall": tall,
-    "wide": wide,
-    "linear": linear,
-}
+CASES = {case.__name__: case for case in (noise, tall, wide, linear)}
 
 
 def run(case):

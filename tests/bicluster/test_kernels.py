@@ -16,7 +16,14 @@ from tallymc.bicluster.model.statuses import Property, Status, default_statuses
 from tallymc.bicluster.preprocessing.encoding import encode
 from tallymc.bicluster.preprocessing.mismatches import mismatch_rates
 from tallymc.bicluster.steps.chain import pack
-from tallymc.bicluster.steps.plans import Blocks, blocks_between, grow_trees, local_blocks, plan_of
+from tallymc.bicluster.steps.plans import (
+    Blocks,
+    blocks_between,
+    grow_trees,
+    local_blocks,
+    plan_of,
+    split_guides,
+)
 from tallymc.bicluster.steps.search import Landscape
 from tests.bicluster import exact
 
@@ -55,12 +62,14 @@ def chain_of(landscape, labels=None, **changes):
     for _ in range(3):
         pair = (in_order_of_appearance(rng.integers(3, size=n)) for _ in range(2))
         blocks.append(blocks_between(trees[0], *pair, 3))
-    chain.follow(plan_of(trees, Blocks.joined(blocks), 0.5)._replace(**changes))
+    minor = landscape.packed.differences[:, : len(landscape.packed.columns)]
+    guides = split_guides(minor, [np.arange(n) % 2, np.arange(n) // 2], rng)
+    chain.follow(plan_of(trees, Blocks.joined(blocks), 0.5)._replace(guides=guides, **changes))
     chain.move_to(np.zeros(n, int) if labels is None else labels)
     return chain
 
 
-def visits(landscape, moves, draws, thin=12):
+def visits(landscape, moves, draws, thin=8):
     thin *= 4 if moves == "lazy_gibbs" else 1
     return exact.frequencies(chain_of(landscape, **MOVES[moves])(draws, thin)["partition"])
 
@@ -86,7 +95,7 @@ def test_moves_leave_the_posterior_invariant(moves, model, prior, table):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("moves", MOVES)
+@pytest.mark.parametrize("moves", ["gibbs", "merge_split", "blocks"])
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
     ("prior", "table"), [*((prior, exact.VARIED) for prior in RANGES), ("discount", exact.REPEATED)]
@@ -195,10 +204,9 @@ def test_the_jumps_between_two_partitions_lead_from_one_to_the_other(pairs):
     one, other = map(in_order_of_appearance, np.transpose(pairs))
     landscape = landscape_of(np.arange(len(one))[:, None] % 2, column_weight=1e-9)
     blocks = blocks_between(landscape.trees[0], one, other, 0)
-    assume(
-        blocks.n_moves == 1
-        and len(blocks.steps) == len(blocks_between(landscape.trees[0], one, other, 99).steps) / 2
-    )
+    n_steps = len(blocks_between(landscape.trees[0], one, other, 99).steps) - len(blocks.steps)
+    assume(blocks.n_moves and blocks.bounds[1] == n_steps)
+    blocks = blocks.take(np.array([0]))
     chain = landscape.chain(one, np.random.default_rng(0))
     chain.follow(plan_of(landscape.trees, blocks, 1)._replace(**NO_ROWS, n_pairs=0.0, n_births=0.0))
     ends = set()

@@ -1,6 +1,8 @@
 """What a warm-up learns, and what a budget allows."""
 
 import numpy as np
+import pytest
+from scipy.special import comb, logsumexp
 
 import tallymc as tm
 from tallymc.bicluster.steps import tuning
@@ -35,11 +37,15 @@ def test_a_plan_tuned_on_misleading_draws_is_still_exact():
     assert exact.p_value(counts, exact.posterior(exact.REPEATED, column_weight=0.25)) < SIGNIFICANCE
 
 
-def test_a_low_mode_is_negligible_only_if_it_is_narrow_too():
-    partitions = np.zeros((3, 40, 100), np.int8)
-    partitions[2] = np.random.default_rng(0).integers(2, size=(40, 100))
-    log_posterior = np.repeat([[0.0], [-30.0], [-30.0]], 40, axis=1)
-    assert tuning.negligible(partitions, log_posterior).tolist() == [False, True, False]
+def test_a_modes_mass_counts_the_rows_that_are_free_to_move():
+    """Twenty rows without data can each be in either of two clear clusters."""
+    table = exact.table_of(*["A" * 30, "C" * 30] * 40, *["-" * 30] * 20)
+    chain = landscape_of(table).chain(np.arange(100) % 2, np.random.default_rng(0))
+    log_mass, _ = tuning.mode_mass(chain)
+    labels = [np.append(np.arange(80) % 2, np.arange(20) < n) for n in range(21)]
+    scores = [exact.log_prior(z) + exact.log_likelihood(table, z) for z in labels]
+    assert log_mass == pytest.approx(logsumexp(scores, b=comb(20, np.arange(21))), abs=0.5)
+    assert log_mass > chain.log_posterior + 13
 
 
 def test_the_default_budget_buys_fewer_sweeps_among_more_clusters(monkeypatch):

@@ -241,7 +241,7 @@ class PartitionChain:
     def affinity(self) -> FloatArray:
         """(unit, cluster) rough log weights of each unit in each cluster of `labels`.
 
-        A unit is not taken out of its own cluster first, so they only serve to choose moves.
+        They only serve to choose moves: a unit's pull on its own cluster is undone on average.
         """
         priors, statistics, m = self.packed.priors, self.statistics, len(self.packed.columns)
         clusters = self.partition.clusters[pd.unique(self.partition.labels)]
@@ -261,7 +261,10 @@ class PartitionChain:
         effects[used], effects[m + used] = (weight * np.log(rate) - if_consensus).T, -if_consensus.T
         self.work += 300_000 + len(clusters) * (self.packed.differences.nnz // 2 + 60 * len(used))
         start = if_consensus.sum(axis=1) + np.log(clusters["size"])
-        return start + self.packed.differences @ effects
+        affinity, labels = start + self.packed.differences @ effects, self.labels
+        pull = ((minor > 0) & (minor < seen)) / (seen + 2) @ (weight * (1 - status[-1]))
+        affinity[np.arange(len(labels)), labels] -= pull[labels]
+        return affinity
 
     def _output(self, n_draws: int) -> Output:
         return Output(

@@ -29,7 +29,8 @@ MOVES = ("gibbs", "split", "merge", "reallocate", "block")
 GIBBS, SPLIT, MERGE, REALLOCATE, BLOCK = range(len(MOVES))
 STAT_NAMES = tuple(f"{move}_{outcome}" for move in MOVES for outcome in ("tried", "accepted"))
 # Of anchor pairs in different clusters; the other pairs are reallocated.
-MERGE_SHARE = 0.75
+MERGE_SHARE = 0.95
+GUIDED_SHARE = 0.8
 # Each half of a split starts with this many rows like the average member.
 PRIOR_ROWS = 2.0
 # A block move has at most this many steps, each of which may open a cluster.
@@ -53,6 +54,7 @@ class Plan(NamedTuple):
     block_rate: FloatArray
     # Merge-split moves, and births or deaths of clusters of one row.
     orders: IntArray  # (tree, row) the rows as each tree's leaves
+    guides: IntArray  # (guide, place) example rows of two halves, as 2 * row + half; then -1
     n_pairs: float
     n_births: float
 
@@ -91,7 +93,7 @@ def run_sweeps(
     first_pair = len(plan.visit_rate) + len(plan.block_rate)
     n_pairs, n_births = math.ceil(plan.n_pairs), math.ceil(plan.n_births)
     while True:
-        began, block, first, second = totals.work, -1, 0, 0
+        began, block, first, second, guide = totals.work, -1, 0, 0, np.int64(-1)
         # A move is accepted if its log gain, plus this, is above the log of a uniform number.
         kind, log_hastings = -1, math.inf
         if not totals.n_moved:
@@ -125,6 +127,9 @@ def run_sweeps(
                 tree, place = _below(len(plan.orders), rng), _below(n, rng)
                 distance = int(math.exp(math.log(n) * rng.random()))
                 first, second = plan.orders[tree, place], plan.orders[tree, (place + distance) % n]
+                if rng.random() < GUIDED_SHARE and len(plan.guides):
+                    guide = np.int64(_below(len(plan.guides), rng))
+                    first, second = plan.guides[guide, 0] // 2, plan.guides[guide, 1] // 2
                 kind = MERGE if rng.random() < MERGE_SHARE else REALLOCATE
                 if partition.labels[first] == partition.labels[second]:
                     kind = SPLIT
@@ -133,7 +138,16 @@ def run_sweeps(
                     _merge(table, partition, first, second)
                 else:
                     log_hastings -= _allocate(
-                        table, priors, partition, statistics, first, second, rng, kind != MERGE
+                        table,
+                        priors,
+                        plan.guides,
+                        partition,
+                        statistics,
+                        first,
+                        second,
+                        guide,
+                        rng,
+                        kind != MERGE,
                     )
             elif operation < first_pair + n_pairs + n_births:
                 if rng.random() * n_births >= plan.n_births:
@@ -161,7 +175,16 @@ def run_sweeps(
                 # The way back has probability at most one, so most merges fail without it.
                 if first != second and kind != SPLIT and excess > 0:
                     excess += _allocate(
-                        table, priors, partition, statistics, first, second, rng, kind == SPLIT
+                        table,
+                        priors,
+                        plan.guides,
+                        partition,
+                        statistics,
+                        first,
+                        second,
+                        guide,
+                        rng,
+                        kind == SPLIT,
                     )
                 accepted = excess > 0 or log_hastings == math.inf
             if remembered:
@@ -421,10 +444,12 @@ def _merge(table: Table, partition: Partition, first: int, second: int) -> None:
 def _allocate(
     table: Table,
     priors: Priors,
+    guides: IntArray,
     partition: Partition,
     statistics: Statistics,
     first: int,
     second: int,
+    guide: int,
     rng: np.random.Generator,
     propose: bool,
 ) -> float:
@@ -433,7 +458,7 @@ def _allocate(
     Returns the log probability of the allocation. A half predicts a cell from its own counts or
     from those of all the members, as likely as the rows so far make it that the halves differ in
     that column. That is far cheaper than the model's own prediction, and the acceptance ratio makes
-    up the difference.
+    up the difference. A guide's example rows are seen first, so that the halves start out apart.
     """
     labels, m, scratch = partition.labels, len(table.multiplicity), statistics.scratch
     a, b = np.int64(labels[first]), np.int64(labels[second])
@@ -467,17 +492,22 @@ def _allocate(
     if a == b:
         b = np.int64(free_cluster(partition))
 
-    log_probability, size_b = 0.0, np.int64(0)
-    for place in range(n_members):
-        row, half = np.int64(members[place]), np.int64(place)
+    log_probability, size_a, size_b = 0.0, 0, 0
+    for place in range(-guides.shape[1] * (guide >= 0), n_members):
+        example = np.int64(guides[guide, place] if place < 0 else 2 * members[place] + (place == 1))
+        if example < 0:
+            continue
+        row, half = example // 2, example % 2
         for at in range(table.starts[row], table.starts[row + 1]):
             entry = table.entries[at]
             active = position[entry - m * (entry >= m)]
             if active >= 0:
                 cell[active] = entry < m
         if place >= 2:
-            by_size, size_a = priors.by_size, place - size_b
-            log_odds = by_size[size_b + 1] - by_size[size_b] - by_size[size_a + 1] + by_size[size_a]
+            # Adding the example rows can take a half past the largest size that the prior knows.
+            by_size, last = priors.by_size, len(priors.by_size) - 2
+            log_odds = by_size[min(size_b, last) + 1] - by_size[min(size_b, last)]
+            log_odds -= by_size[min(size_a, last) + 1] - by_size[min(size_a, last)]
             for j in range(n_active):
                 pooled = (1 - differs[j]) * (average[j] if cell[j] > 0 else 1 - average[j])
                 alike_a = scratch[0, j] if cell[j] > 0 else scratch[1, j]
@@ -490,7 +520,7 @@ def _allocate(
             chance = (1.0 if log_odds > 0 else small) / (1 + small)
             half = np.int64(rng.random() < chance if propose else labels[row] == b)
             log_probability -= max(-log_odds if half else log_odds, 0.0) + log(1 + small)
-        size_b += half
+        size_a, size_b = size_a + int(half == 0), size_b + int(half == 1)
         ones, zeros = scratch[2 * half], scratch[2 * half + 1]
         for j in range(n_active):
             pooled = (1 - differs[j]) * (average[j] if cell[j] > 0 else 1 - average[j])
@@ -500,7 +530,7 @@ def _allocate(
             ones[j] += cell[j] > 0
             zeros[j] += cell[j] < 0
             cell[j] = -1.0
-        if propose and labels[row] != (b if half else a):
+        if propose and place >= 0 and labels[row] != (b if half else a):
             reassign(table, partition, row, b if half else a)
     mean_entries = len(table.entries) // len(labels)
     partition.totals[0].work += (

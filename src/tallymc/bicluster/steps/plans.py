@@ -9,12 +9,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial.distance import squareform
+from scipy.spatial.distance import pdist, squareform
 
 from tallymc.arrays import FloatArray, IntArray
 from tallymc.bicluster.model.likelihood import Likelihood
+from tallymc.bicluster.model.partitions import distinct_rows
 from tallymc.bicluster.preprocessing.encoding import MISSING, batches
 from tallymc.bicluster.preprocessing.mismatches import mismatch_rates
 from tallymc.bicluster.steps.moves import MOST_STEPS, Plan
@@ -24,6 +25,7 @@ METHODS = ("ward", "average", "complete", "weighted")
 LANDMARKS, MOST_COMPARISONS = (300, 2_000), 4e10
 MOST_SITES = 40_000
 ALONE = -1
+GUIDE_ROWS, GUIDES_OF_A_PARTITION = 48, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Tree:
     order : ndarray of shape (n_units,)
         The units as leaves.
     spans : ndarray of shape (n_nodes, 2)
-        The leaves under each node: the landmarks first, and the root last.
+        The leaves under each node. Each set of equal rows is a node too.
     stem : ndarray of shape (n_nodes,)
         The length of the branch above each node, relative to the mean.
     joints : ndarray of shape (n_landmarks - 1,)
@@ -56,7 +58,7 @@ class Tree:
 
 def grow_trees(likelihood: Likelihood, rng: np.random.Generator) -> list[Tree]:
     """Trees that differ in their linkage, so that one's flaws do no harm."""
-    encoding, n = likelihood.encoding, len(likelihood.units)
+    encoding = likelihood.encoding
     minor = np.minimum(*likelihood.totals)[0]
     # A site at which only one row differs cannot group rows.
     shared = np.unique(encoding.column_site[minor >= min(minor.max(), 2)])
@@ -64,7 +66,11 @@ def grow_trees(likelihood: Likelihood, rng: np.random.Generator) -> list[Tree]:
     codes = encoding.codes.take(sites, axis=1)[likelihood.units]
     if likelihood.missing == "absent":
         codes = codes.astype(np.int32) - MISSING
-    landmarks = rng.permutation(n)[: int(np.clip(MOST_COMPARISONS / codes.size, *LANDMARKS))]
+    firsts, pattern = distinct_rows(codes)
+    codes, n = codes[firsts], len(firsts)
+    # The commonest patterns come first.
+    landmarks = np.argsort(-np.bincount(pattern) - rng.random(n))
+    landmarks = landmarks[: int(np.clip(MOST_COMPARISONS / codes.size, *LANDMARKS))]
     chosen, nearest = codes[landmarks], np.empty(n, int)
     for rows in batches(n, len(landmarks)) if n > len(landmarks) else []:
         nearest[rows] = np.fmin(mismatch_rates(codes[rows], chosen), 1).argmin(axis=1)
@@ -74,12 +80,16 @@ def grow_trees(likelihood: Likelihood, rng: np.random.Generator) -> list[Tree]:
     unknown = np.isnan(distance)
     distance[unknown] = distance[~unknown].mean() if not unknown.all() else 0
     return [
-        _tree(linkage(np.sqrt(distance) if method == "ward" else distance, method), nearest)
+        _tree(
+            linkage(np.sqrt(distance) if method == "ward" else distance, method),
+            nearest[pattern],
+            pattern,
+        )
         for method in METHODS
     ]
 
 
-def _tree(links: FloatArray, nearest: IntArray) -> Tree:
+def _tree(links: FloatArray, nearest: IntArray, pattern: IntArray) -> Tree:
     n_landmarks, children = len(links) + 1, links[:, :2].astype(int)
     sizes = np.bincount(nearest).tolist()
     for left, right in children.tolist():
@@ -90,10 +100,13 @@ def _tree(links: FloatArray, nearest: IntArray) -> Tree:
     first, height = np.array(starts), np.append(np.zeros(n_landmarks), links[:, 2])
     stem = np.zeros(len(sizes))
     stem[children] = links[:, 2:3] - height[children]
+    order = np.lexsort((pattern, first[nearest])).astype(np.int32)
+    edges = np.flatnonzero(np.diff(pattern[order], prepend=-1, append=-1))
+    equal = np.column_stack([edges[:-1], edges[1:]])[np.diff(edges) > 1]
     return Tree(
-        np.argsort(first[nearest], kind="stable").astype(np.int32),
-        np.column_stack([first, first + sizes]),
-        stem / (stem.mean() or 1),
+        order,
+        np.concatenate([np.column_stack([first, first + sizes]), equal]),
+        np.append(stem / (stem.mean() or 1), np.ones(len(equal))),
         first[children[:, 1]],
     )
 
@@ -150,6 +163,7 @@ def plan_of(trees: list[Tree], blocks: Blocks, block_rate: float | FloatArray) -
         *Blocks.joined([blocks]),
         block_rate=np.full(blocks.n_moves, block_rate, float),
         orders=np.array([tree.order for tree in trees]),
+        guides=np.zeros((0, GUIDE_ROWS), np.int32),
         n_pairs=2.0,
         n_births=2.0,
     )
@@ -239,13 +253,38 @@ def blocks_between(tree: Tree, labels: IntArray, other: IntArray, most: int) -> 
     shape = (k + int(other.max()) + 1,) * 2
     graph = coo_array((np.ones(len(end)), (labels[anchor], k + other[anchor])), shape)
     component = connected_components(graph, directed=False)[1][labels[anchor[moving]]]
-    lengths = np.bincount(component, minlength=1)
+    # A cluster that only the other partition has is also gathered alone, wherever its rows are.
+    gathered = ~stays[target[moving]]
+    cells = np.append(moving, moving[gathered])
+    move = np.append(component, len(graph.row) + k + other[anchor[moving[gathered]]])
+    lengths = np.bincount(move, minlength=1)
     jumps = (lengths > 1) & (lengths <= MOST_STEPS)
     # Splits come first and merges last, so that each step finds its anchors where it needs them.
-    in_turn = np.lexsort((stays[moving].astype(int) - leads[moving], component))
-    in_turn = moving[in_turn[jumps[component[in_turn]]]]
+    in_turn = np.lexsort((stays[cells].astype(int) - leads[cells], move))
+    in_turn = cells[in_turn[jumps[move[in_turn]]]]
     lengths = np.concatenate([[0], lengths[jumps], np.ones(len(moving[:most]), int)])
     return Blocks(members, steps[np.append(in_turn, moving[:most])], lengths.cumsum())
+
+
+def split_guides(minor: csr_array, partitions: IntArray, rng: np.random.Generator) -> IntArray:
+    """Example rows of each partition's closest pairs of clusters, as `Plan.guides` has them.
+
+    A split that has to find two overlapping clusters from one row of each is seldom accepted.
+    """
+    guides, lengths = [], np.diff(minor.indptr)
+    for labels in partitions:
+        sizes = np.bincount(labels)
+        means = (minor.T @ np.eye(len(sizes), dtype=np.float32)[labels]).T / sizes[:, None]
+        distance = lengths - 2 * (minor @ means.T)[np.arange(len(labels)), labels]
+        pairs = np.transpose(np.triu_indices(len(sizes), 1))
+        ward = pdist(means, "sqeuclidean") / (1 / sizes[pairs]).sum(axis=1)
+        for pair in pairs[np.argsort(ward)[:GUIDES_OF_A_PARTITION]]:
+            rows = np.flatnonzero(np.isin(labels, pair))
+            anchors = [np.where(labels == cluster, distance, np.inf).argmin() for cluster in pair]
+            rows = np.append(anchors, rng.permutation(rows)[: len(rows) // 3])[:GUIDE_ROWS]
+            guides.append(np.full(GUIDE_ROWS, -1))
+            guides[-1][: len(rows)] = 2 * rows + (labels[rows] == pair[1])
+    return np.array(guides, np.int32).reshape(-1, GUIDE_ROWS)
 
 
 def _running_sum(numbers: np.ndarray) -> np.ndarray:

@@ -36,6 +36,7 @@ CUTS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200)
 MOST_STARTING_CELLS = 2**22
 # A row that suits its cluster by this many nats more than any other is not in doubt.
 CLEAR_MARGIN = 15
+EXCHANGE_WORK = 6 * SECOND
 MEMORY = 2**16
 # Scores this close are of one partition.
 TIE = 1e-6
@@ -128,7 +129,7 @@ class Search:
         self._climb(self.best, ends, ())
         if self.score < before + TIE and all(np.array_equal(end, self.best) for end in ends):
             return
-        limit, idle, last_gain = 4 * chain.work, 0, chain.work
+        limit, idle, last_gain = chain.work + min(3 * chain.work, EXCHANGE_WORK), 0, chain.work
         while chain.work < limit and (
             idle < 2 or (idle < 8 and chain.work - last_gain < SECOND / 2)
         ):

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import log_softmax
 
 from tallymc.arrays import FloatArray, IntArray
+from tallymc.bicluster.steps.chain import PartitionChain
 from tallymc.bicluster.steps.diagnostics import LEAST_DRAWS, Diagnosis, diagnose, lagging
 from tallymc.bicluster.steps.moves import GIBBS, MERGE, REALLOCATE, SPLIT, Plan
-from tallymc.bicluster.steps.plans import ALONE, Blocks, margins, plan_of
+from tallymc.bicluster.steps.plans import ALONE, Blocks, margins, plan_of, split_guides
 from tallymc.bicluster.steps.search import CLEAR_MARGIN, SECOND, Search
 from tallymc.sampling.chains import Chains, Draws, Run
 
@@ -19,7 +20,10 @@ USUAL_DRAWS = 500
 BATCH_SECONDS = 0.2
 # Sweeps in a stage of the warm-up, while a chain lags and once none does.
 SHORT_STAGE, LONG_STAGE = 8, 24
-MOST_STAGES_TRAPPED = 3
+# A chain joins the leader if for this many stages its mode is less probable by this many nats,
+# plus this share of the entropy.
+MOST_STAGES_TRAPPED, NEGLIGIBLE, ENTROPY_ERROR = 3, 10.0, 0.03
+GUIDING_DRAWS = 32
 # Block moves whose log ratio came this near to zero are tried often.
 CLOSE = 8.0
 # Trying a move of even odds in every sweep would make the chain periodic.
@@ -71,6 +75,7 @@ class Tuner:
         self.chains = list(map(self.landscape.chain, starts, search.rng.spawn(n_chains)))
         self.memory = [search.chain.memory.copy() for _ in self.chains]
         self.driver = Chains(self.chains, 1, max_sweeps or np.inf, threads)
+        self.rng = search.rng
         self.best, self.close = search.best, Blocks.joined([])
         self.closeness, self.signature = np.zeros(0), np.zeros(0, int)
         self.sweep_work, self.stage = 0.0, dict[str, np.ndarray]()
@@ -89,10 +94,11 @@ class Tuner:
             if length >= LONG_STAGE and not lags.any():
                 break
             length = max(SHORT_STAGE if lags.any() else LONG_STAGE, driver.sweeps // 16)
-            trapped = (trapped + 1) * negligible(stage["partition"], stage["log_posterior"])
-            leader = self.chains[int(stage["log_posterior"].mean(axis=1).argmax())]
+            log_mass, entropy = np.transpose([mode_mass(chain) for chain in self.chains])
+            behind = log_mass.max() - log_mass
+            trapped = (trapped + 1) * (behind > NEGLIGIBLE + ENTROPY_ERROR * entropy.max())
             for number in np.flatnonzero(trapped >= MOST_STAGES_TRAPPED):
-                self.chains[number].move_to(leader.labels)
+                self.chains[number].move_to(self.chains[behind.argmin()].labels)
         plan = self._fixed_plan(seen or stage) if stage else self.chains[0].plan
         for chain in self.chains:
             chain.memory = chain.memory[:0]
@@ -113,7 +119,7 @@ class Tuner:
             if diagnoses[-1].converged or not can_agree:
                 return True
             poorly_tuned = len(diagnoses) == 1 or any(lagging(draws["log_posterior"]))
-            return poorly_tuned and driver.sweeps_left > 8 * self.draws * thin
+            return poorly_tuned and driver.sweeps_left > 3 * self.draws * thin
 
         run = None
         try:
@@ -152,12 +158,13 @@ class Tuner:
             rivals = list(
                 last["partition"][range(len(rivals)), last["log_posterior"][:8].argmax(1)]
             )
+        guides = self._guides(last) if last and self.stage else self.chains[0].plan.guides
         for chain, memory in zip(self.chains, self.memory, strict=True):
             plan = self.landscape.exploring_plan(chain, [self.best, *rivals], 2 / length)
             blocks = Blocks.joined([Blocks.of(plan), self.close])
             rates = np.append(plan.block_rate, self._close_rates(plan.visit_rate))
             rates = rates.clip(max=MOST_BLOCK_RATE)
-            chain.follow(plan._replace(**blocks._asdict(), block_rate=rates))
+            chain.follow(plan._replace(**blocks._asdict(), block_rate=rates, guides=guides))
             chain.memory = memory
         self.driver.batch = self.driver.batch if self.sweep_work else 4
         self.stage = self._draw(length)
@@ -175,6 +182,17 @@ class Tuner:
             signature[kept],
         )
         return self.stage
+
+    def _overlap(self, draws: Draws) -> bool:
+        """Whether clusters may overlap too much to be nodes of a tree, and so need merge-splits."""
+        moves = draws["tallies"][..., GIBBS, :2].sum(axis=(0, 1))
+        return bool(moves[1] > 0.01 * moves[0] or draws["partition"].max(axis=2).min() == 0)
+
+    def _guides(self, draws: Draws) -> IntArray:
+        packed, partitions = self.landscape.packed, np.concatenate(draws["partition"])
+        chosen = np.linspace(0, len(partitions) - 1, GUIDING_DRAWS * self._overlap(self.stage))
+        minor = packed.differences[:, : len(packed.columns)]
+        return split_guides(minor, partitions[chosen.astype(int)], self.rng)
 
     def _close_rates(self, visit_rate: FloatArray) -> FloatArray:
         """Rates for the close block moves, whose sum is limited by the Gibbs moves' work."""
@@ -198,30 +216,31 @@ class Tuner:
         pairs = self.stage["tallies"][..., [SPLIT, MERGE, REALLOCATE], 2].sum(axis=-1).mean()
         pair_work = 1 + pairs / np.mean([each.plan.n_pairs for each in self.chains])
         rest = evaluation * (rates.sum() + visit_rate.sum() / 3)
-        # Only merge-split moves find clusters that overlap too much to be nodes of a tree.
-        moving = self.stage["tallies"][..., GIBBS, 1].mean() / len(partner)
-        overlapping = moving > 0.01 or partitions.max(axis=1).min() == 0
-        for_pairs = max(rest, 3e5) if overlapping else 0.2 * rest
+        for_pairs, counts = 0.2 * rest, seen["partition"].max(axis=2)
+        if self._overlap(self.stage):
+            # An uncertain number of clusters is then usually what mixes slowest.
+            doubt = 1 - np.bincount(counts.ravel()).max() / counts.size
+            for_pairs = max(np.clip(rest, 3e5, 1e6) * (0.5 + 4 * doubt), for_pairs)
         plan = plan_of(self.landscape.trees, Blocks.joined([self.close, others]), rates)
         return plan._replace(
             partner=partner,
             visit_rate=visit_rate,
+            guides=self._guides(seen),
             n_pairs=float(np.clip(for_pairs / pair_work, 0.02, 60)),
             n_births=float(np.clip(0.1 * rest / evaluation, 0.5, 40)),
         )
 
 
-def negligible(partitions: IntArray, log_posterior: FloatArray) -> np.ndarray:
-    """(chain,) whether all that a chain roams has under 1% of the probability of another's best.
+def mode_mass(chain: PartitionChain) -> tuple[float, float]:
+    """Estimates of the log probability of the chain's whole mode, and of its entropy.
 
-    A low log posterior alone does not show this, for a wide mode can outweigh a high one. A mode's
-    log probability is its mean log posterior plus its entropy, which is at most that of its rows.
+    The log posterior alone misleads, for a wide mode can outweigh a high one. The entropy is taken
+    as that of rows which choose their clusters independently.
     """
-    entropy = [
-        sum(entr((chain == label).mean(axis=0)).sum() for label in range(int(chain.max()) + 1))
-        for chain in partitions
-    ]
-    return log_posterior.mean(axis=1) + entropy < log_posterior.max() + np.log(0.01)
+    labels = chain.labels
+    surprise = -log_softmax(chain.affinity(), axis=1)[np.arange(len(labels)), labels]
+    entropy = float(surprise.clip(max=CLOSE).sum())
+    return chain.log_posterior + entropy, entropy
 
 
 def _partners(
