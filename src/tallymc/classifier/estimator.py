@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from dataclasses import replace
 from os import PathLike
@@ -14,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from tallymc.arrays import BoolArray, FloatArray
-from tallymc.classifier import sharing
+from tallymc.classifier import adaptation, sharing
 from tallymc.classifier.diagnostic import DiagnosticMixin
 from tallymc.classifier.fitted import Fitted, Origin
 from tallymc.classifier.model.priors import MPPrior
@@ -299,6 +300,46 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         }
         return pd.DataFrame(columns, new.names)
 
+    def adapt(self, X: Any, class_prior: Any = None) -> Self:
+        """A classifier for the study or batch that these unlabelled samples come from.
+
+        It learns how that study's genes are shifted, and the shares of its classes. The fewer the
+        samples, the more of the shift stays uncertain, and the larger the conditional errors.
+
+        Parameters
+        ----------
+        X : DataFrame, AnnData or array-like of shape (n_samples, n_genes)
+            Raw counts of one study or batch. They may be the very samples to classify.
+        class_prior : dict, optional
+            The classes' shares in that study, by name. By default they are inferred.
+
+        Returns
+        -------
+        OptimalBayesianClassifier
+            A new one, which can be saved; `class_prior_` has the shares. Adapting it again starts
+            afresh from the training study.
+
+        See Also
+        --------
+        predict_table
+
+        Examples
+        --------
+        >>> import tallymc as tm
+        >>> counts, labels = tm.studies.simulate_transcriptome(30, 200, log_fold_change=1)
+        >>> clf = tm.OptimalBayesianClassifier().fit(counts[:30], labels)
+        >>> elsewhere = counts[30:] * ([1, 20] * 100)
+        >>> print(clf.fits_no_class(elsewhere).all())
+        True
+        >>> clf.adapt(elsewhere).score(elsewhere, labels) > 0.8
+        True
+        """
+        base = self._fit.unadapted
+        idata = adaptation.adapt(
+            base.predictor, base.read(X), class_prior, base.error, base.settings.rng("adapt")
+        )
+        return copy.copy(self)._adopt(idata, None)
+
     def predict(self, X: Any) -> np.ndarray:
         """(sample,) the most probable class."""
         best = self.predict_proba(X).argmax(axis=1)
@@ -438,7 +479,7 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         """
         fit = self._fit
         if prediction_only:
-            idata = sharing.for_prediction(fit.predictor, fit.own_error())
+            idata = sharing.for_prediction(fit)
         else:
             idata = fit.idata
             if callable(self.prior) and "posterior" in idata:

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tallymc.classifier.posterior import checks, error, trace
+from tallymc.classifier.adaptation import ADAPTED_ERROR
+from tallymc.classifier.posterior import checks, trace
+from tallymc.classifier.posterior.error import DRAWS, ErrorEstimate, optimal_rule, posterior_error
 from tallymc.classifier.posterior.predictive import Predictive, predictive_of
 from tallymc.classifier.prediction import Predictor
 from tallymc.classifier.preprocessing.repeats import find_repeats
@@ -73,6 +75,13 @@ class Fitted:
     def predictor(self) -> Predictor:
         return Predictor(self.idata)
 
+    @cached_property
+    def unadapted(self) -> Fitted:
+        """The fit that this one was adapted from, or else itself."""
+        if trace.ADAPTATION not in self.idata:
+            return self
+        return Fitted(self.idata.drop_nodes([trace.ADAPTATION, ADAPTED_ERROR]))
+
     def require_training(self, purpose: str) -> Fitted:
         """This fit, unless it was saved for prediction only."""
         trace.require_training(self.idata, purpose)
@@ -95,16 +104,21 @@ class Fitted:
         theirs = pd.Series(groups[len(ours) :], new.names)
         return theirs[theirs.isin(names.index)].map(names)
 
-    def own_error(self, source: str = "auto", draws: int = error.DRAWS) -> error.ErrorEstimate:
+    def own_error(self, source: str = "auto", draws: int = DRAWS) -> ErrorEstimate:
         """See `OptimalBayesianClassifier.error_estimate`."""
         idata, rng = self.idata, self.settings.rng("error")
-        if source == "auto" and "error" in idata:
-            return error.ErrorEstimate.of(idata.children["error"], trace.labels_of(idata))
+        for name in ADAPTED_ERROR, "error":
+            if source == "auto" and name in idata:
+                return ErrorEstimate.of(idata.children[name], trace.labels_of(idata))
         if source == "auto" and "folds" in idata:
             return correction.error_from_folds(idata, rng)
         self.require_training("The posterior of the error")
-        rule = error.optimal_rule(self.predictive, trace.class_prior_of(idata).mean)
-        return error.posterior_error(idata, self.predictive, rule, rng, draws)
+        rule = optimal_rule(self.predictive, trace.class_prior_of(idata).mean)
+        return posterior_error(idata, self.predictive, rule, rng, draws)
+
+    @cached_property
+    def error(self) -> ErrorEstimate:
+        return self.own_error()
 
     def tested(self, prior: object) -> correction.Tested | None:
         """The held-out samples. A fit without folds runs some, if it has its prior's code."""

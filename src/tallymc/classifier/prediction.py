@@ -11,6 +11,7 @@ from tallymc.arrays import BoolArray, FloatArray, IntArray
 from tallymc.classifier.posterior import trace
 from tallymc.classifier.posterior.effects import separations
 from tallymc.classifier.posterior.predictive import Densities, densities_of
+from tallymc.classifier.posterior.trace import ADAPTATION
 from tallymc.classifier.preprocessing.covariates import Spread
 from tallymc.classifier.preprocessing.tables import NewSamples
 from tallymc.classifier.validation import novelty
@@ -19,9 +20,10 @@ from tallymc.classifier.validation.correction import LEAST_TRUST, Calibration, c
 from tallymc.errors import InputError, counted, name_some
 from tallymc.progress import progress
 
-ADAPTATION = "adaptation"
 # Of the squared distance between any two classes.
 _LEAST_EVIDENCE = 0.3
+# Distances from every class, where the limit is 1, and the chance that a call there means nothing.
+_DOUBT = (0.6, 1, 2), (0, 0.5, 1 - LEAST_TRUST)
 _SAMPLES_PER_UPDATE = 500
 
 
@@ -41,7 +43,12 @@ class Predictor:
         self.densities, self.yardsticks = densities_of(idata), novelty.yardsticks_of(idata)
         self.is_adapted = ADAPTATION in idata
         if self.is_adapted:
-            self.densities = self.densities.shifted(idata[ADAPTATION]["shift"].to_numpy())
+            learnt = idata[ADAPTATION]
+            self.densities = self.densities.shifted(learnt["shift"].to_numpy())
+            self.yardsticks = {
+                name: one.moved(learnt[name].to_numpy(), learnt[f"{name}_farther"].item())
+                for name, one in self.yardsticks.items()
+            }
 
     def read(self, table: object) -> NewSamples:
         """New samples, unless the genes that they lack held most of the evidence."""
@@ -128,6 +135,8 @@ class Predictor:
                 log_density[rows], self.class_prior, new.table.covariates[rows]
             )
         # Mixing with equal probabilities leaves the call as it is, and raises its error.
-        doubt = np.where(excess > 1, np.interp(excess, [1, 2], [0.6, 1 - LEAST_TRUST]), 0)
+        doubt = np.interp(excess, *_DOUBT)
+        if "folds" not in self.idata:  # Short of the limit, this is the paper's classifier.
+            doubt *= excess > 1
         probability += doubt[:, None] * (1 / len(self.class_prior) - probability)
         return Calls(probability, excess > 1)

@@ -23,20 +23,25 @@ class ClassPrior(NamedTuple):
         if given is None:
             counts = data.class_sizes + pseudo_counts
             return cls(counts / counts.sum(), float(counts.sum()))
-        if not isinstance(given, Mapping | pd.Series) or set(given.keys()) != set(data.labels):
-            raise InputError(
-                "class_prior must be a dictionary with a probability for each of "
-                f"{name_some(data.labels, 20)} and nothing else, not {given!r}."
-            )
-        mean = np.array([given[label] for label in data.labels], dtype=float)
-        if not ((mean > 0).all() and abs(mean.sum() - 1) < 0.015):
-            raise InputError(f"class_prior must be positive and sum to 1, not {mean.tolist()}.")
-        return cls(mean / mean.sum(), np.inf)
+        return cls(checked_shares(given, data.labels), np.inf)
 
     def draw(self, size: int, rng: np.random.Generator) -> FloatArray:
         if np.isinf(self.concentration):
             return np.tile(self.mean, (size, 1))
         return rng.dirichlet(self.concentration * self.mean, size)
+
+
+def checked_shares(given: Any, labels: np.ndarray) -> FloatArray:
+    """(class,) probabilities from a user's dictionary of them."""
+    if not isinstance(given, Mapping | pd.Series) or set(given.keys()) != set(labels):
+        raise InputError(
+            "class_prior must be a dictionary with a probability for each of "
+            f"{name_some(labels, 20)} and nothing else, not {given!r}."
+        )
+    shares = np.array([given[label] for label in labels], dtype=float)
+    if not ((shares > 0).all() and abs(shares.sum() - 1) < 0.015):
+        raise InputError(f"class_prior must be positive and sum to 1, not {shares.tolist()}.")
+    return shares / shares.sum()
 
 
 def class_probabilities(log_density: FloatArray, class_prior: FloatArray) -> FloatArray:

@@ -18,6 +18,7 @@ from tallymc.errors import InputError
 from tallymc.io.fits import stamp
 from tallymc.sampling.convergence import Convergence
 
+ADAPTATION = "adaptation"
 _AFFORDABLE_CELLS, _FEWEST_DRAWS = 8_000_000, 100
 
 
@@ -142,6 +143,8 @@ def verdict_of(idata: xr.DataTree) -> Convergence:
 
 
 def class_prior_of(idata: xr.DataTree) -> ClassPrior:
+    if ADAPTATION in idata and "class_prior" in idata[ADAPTATION]:
+        return ClassPrior(idata[ADAPTATION]["class_prior"].to_numpy(), np.inf)
     constant = idata["constant_data"]
     return ClassPrior(constant["class_prior"].to_numpy(), constant["class_concentration"].item())
 

@@ -41,7 +41,7 @@ def find_repeats(counts: IntArray, label_index: IntArray) -> IntArray:
     groups = copies(counts)
     if counts.shape[1] < _FEWEST_GENES or len(counts) > MOST_COMPARED:
         return groups
-    counts = counts[:, well_counted(counts, _MOST_GENES)]
+    counts = counts[:, _well_counted(counts)]
     for links in _same_library, _same_specimen:
         first = np.unique(groups, return_index=True)[1]
         if len(first) > len(np.unique(label_index[first])) + 1:
@@ -74,13 +74,13 @@ def merged(*groupings: IntArray) -> IntArray:
     return sparse.csgraph.connected_components(members @ members.T)[1].astype(np.int64)
 
 
-def well_counted(counts: IntArray, most: int) -> IntArray:
+def _well_counted(counts: IntArray) -> IntArray:
     """The positions of genes that most samples count well, evenly spread over their levels."""
     share = np.count_nonzero(counts >= _WELL_COUNTED, axis=0) / len(counts)
     totals = counts.sum(axis=0)
     order = np.lexsort((-totals, share <= 0.5))
     usable = order[: max(np.sum(share > 0.5), 2 * _FEWEST_GENES)]
-    return usable[np.linspace(0, len(usable), min(most, len(usable)), False).astype(int)]
+    return usable[np.linspace(0, len(usable), min(_MOST_GENES, len(usable)), False).astype(int)]
 
 
 def _components(linked: BoolArray) -> IntArray:

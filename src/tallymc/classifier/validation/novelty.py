@@ -1,8 +1,10 @@
 """How far a sample lies from every class, and how far is too far.
 
-The yardstick is a factor model fitted by moments, whatever the classifier's prior: a density falls
-as depth rises, but this model's deviance does not. It is learnt without the training samples that
-lie farthest out, and its limit from medians, so that odd samples neither teach it nor widen it.
+The yardstick is the same whatever the classifier's prior: each gene's level in each class, and its
+variance. A noisy sample is a little off in all genes and a foreign one far off in some, so the
+distance counts only what lies beyond a threshold. The yardstick is learnt without the training
+samples that lie farthest out, and the limit is a multiple of the median distance, so odd samples
+neither teach it nor widen it.
 """
 
 from collections.abc import Callable
@@ -24,19 +26,19 @@ from tallymc.classifier.posterior.trace import (
     settings_of,
 )
 from tallymc.classifier.preprocessing.data import Samples, TrainingData
-from tallymc.classifier.preprocessing.repeats import well_counted
-from tallymc.classifier.preprocessing.screening import VARIANCE_DOF, choose_genes
+from tallymc.classifier.preprocessing.screening import choose_genes
 from tallymc.classifier.validation.folds import ALWAYS_TRAINING, assign_folds
 from tallymc.sampling.threads import one_blas_thread
 
 # Genes of the whole table show a foreign sample. A model of few genes has those watched as well.
 WHOLE_TABLE, MODELLED = "yardstick", "yardstick_of_modelled_genes"
-_GENES, _FEW_GENES = 400, 100
-_FOLDS, _MOST_FACTORS = 5, 5
-_SUSPECT_SHARE = 1 / 8
-_LEAST_VARIANCE, _DEPTH_ERROR = 0.01, 0.1
-# The limit in robust standard deviations, and the least such deviation beside the median.
-_REACH, _LEAST_SPREAD = 4.0, 0.06
+_GENES, _FEW_GENES = 2000, 100
+_FOLDS, _SUSPECT_SHARE = 5, 1 / 6
+# Added to observed and expected counts alike, it silences the genes that a sample hardly counts.
+_PSEUDO_COUNT = 3.0
+_LEAST_VARIANCE, _THRESHOLD = 0.01, 12.0
+# The limit over the median distance. About 3 in 100 samples of real tables lie beyond it.
+_REACH = np.log(6.3)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Yardstick:
     genes : ndarray of shape (n_genes,)
         Positions among the training table's genes.
     density : FactorDensity
+        Without factors.
     usual, limit : float
         The median distance of held-out training samples, and the largest that is not flagged.
     """
@@ -56,6 +59,11 @@ class Yardstick:
     density: FactorDensity
     usual: float
     limit: float
+
+    def moved(self, shift: FloatArray, farther: float) -> Self:
+        """For a study whose genes are shifted, and whose samples all lie a little farther out."""
+        density = self.density.shifted(shift)
+        return type(self)(self.genes, density, self.usual + farther, self.limit + farther)
 
     def to_dataset(self) -> xr.Dataset:
         dims = ("label", "watched"), ("covariate", "watched"), ("axis", "watched"), "watched"
@@ -73,53 +81,69 @@ class Yardstick:
 
 
 def distance(density: FactorDensity, samples: Samples) -> FloatArray:
-    """(sample,) from the nearest class. A cube root makes a chi-squared variable nearly normal."""
-    return np.cbrt(density.misfit(samples).min(axis=1))
+    """(sample,) from the nearest class: the log of the mean excess of squared residuals."""
+    offset = np.log(samples.depth)[:, None] + samples.covariates @ density.effect
+    logs, by_class = np.log(samples.counts + _PSEUDO_COUNT), []
+    for location in density.location:
+        expected = np.exp(np.minimum(location + offset, 40))
+        counted = expected / (expected + _PSEUDO_COUNT)
+        residual, n_counted = logs - np.log(expected + _PSEUDO_COUNT), counted.sum(axis=1) + 1
+        if len(location) > _FEW_GENES:  # An error in depth is no sign of a foreign sample.
+            residual -= counted * (np.sum(counted * residual, axis=1) / n_counted)[:, None]
+        squares = residual**2 / (density.total_variance + counted / (expected + _PSEUDO_COUNT))
+        # The constants keep one gene of a few, or of many, from making a sample foreign by chance.
+        by_class.append((np.maximum(squares - _THRESHOLD, 0).sum(axis=1) + 3) / n_counted + 0.05)
+    return np.log(np.min(by_class, axis=0))
 
 
 def log_counts(samples: Samples) -> FloatArray:
     """(sample, gene) at depth 1."""
-    return np.log((samples.counts + 0.5) / samples.depth[:, None])
+    return np.log(samples.counts / samples.depth[:, None] + 0.5 / np.median(samples.depth))
+
+
+def _density(
+    data: TrainingData, location: FloatArray, effect: FloatArray, variance: FloatArray
+) -> FactorDensity:
+    """Half of each gene's variance is that of the typical counted gene."""
+    counted = data.counts.mean(axis=0) > _PSEUDO_COUNT
+    typical = np.median(variance[counted]) if counted.any() else 1.0
+    variance = np.maximum((variance + typical) / 2, _LEAST_VARIANCE)
+    return FactorDensity(location, effect, np.empty((0, len(variance))), variance)
 
 
 def _by_moments(data: TrainingData) -> FactorDensity:
-    """Least squares on the log counts, and probabilistic PCA of what it leaves."""
+    """Least squares on the log counts."""
     logs, n_classes = log_counts(data), len(data.labels)
-    known = np.hstack([np.eye(n_classes)[data.label_index], data.covariates])
-    solution, _, known_rank, _ = np.linalg.lstsq(known, logs - logs.mean(axis=0))
-    residual, dof = logs - logs.mean(axis=0) - known @ solution, max(len(data) - int(known_rank), 1)
+    centred, members = logs - logs.mean(axis=0), np.eye(n_classes)[data.label_index]
+    known = np.hstack([members, data.covariates])
+    solution = np.linalg.pinv(known) @ centred
+    dof = max(len(data) - int(np.linalg.matrix_rank(known)), 1)
     # The half count lifts a rare gene's mean log above the log of its mean, where it cannot be.
     rate = (data.counts.sum(axis=0) + 0.1) / data.depth.sum()
-    level = np.minimum(logs.mean(axis=0), np.log(rate))
-
-    scaled = residual / np.sqrt(residual.var(axis=0) + _LEAST_VARIANCE)
-    rank = min(_MOST_FACTORS, dof // 4, len(data.genes) // 4)
-    scores = np.linalg.svd(scaled, full_matrices=False)[0][:, :rank]
-    loadings = scores.T @ residual
-    variance = np.sum((residual - scores @ loadings) ** 2, axis=0) / (dof - rank)
-    variance = np.maximum(variance - np.mean(1 / (data.counts + 2), axis=0), variance / 4)
-    variance += VARIANCE_DOF / (VARIANCE_DOF + dof - rank) * (np.median(variance) - variance)
-    return FactorDensity(
-        location=level + solution[:n_classes],
-        effect=solution[n_classes:],
-        loadings=np.vstack([loadings / np.sqrt(dof), np.full_like(level, _DEPTH_ERROR)]),
-        variance=np.maximum(variance, _LEAST_VARIANCE),
-    )
+    location = np.minimum(logs.mean(axis=0), np.log(rate)) + solution[:n_classes]
+    variance = np.sum((centred - known @ solution) ** 2, axis=0) / dof
+    return _density(data, location, solution[n_classes:], variance)
 
 
 def _suspects(data: TrainingData) -> BoolArray:
-    """(sample,) the eighth that lie farthest from their class's median, but under half of any."""
-    logs = log_counts(data)
-    logs -= np.median(logs - np.median(logs, axis=0), axis=1, keepdims=True)
-    logs -= data.covariates @ _by_moments(data).effect
-    for label in np.unique(data.label_index):
-        logs[data.label_index == label] -= np.median(logs[data.label_index == label], axis=0)
-    far = pd.Series(np.mean(logs**2 / (np.median(logs**2, axis=0) + _LEAST_VARIANCE), axis=1))
+    """(sample,) those that lie farthest from the classes' medians, but under half of any class."""
+    effect = _by_moments(data).effect
+    logs = log_counts(data) - data.covariates @ effect
+    medians = np.array(
+        [np.median(logs[data.label_index == label], axis=0) for label in range(len(data.labels))]
+    )
+    deviation = np.median(np.abs(logs - medians[data.label_index]), axis=0) / special.ndtri(0.75)
+    far = pd.Series(distance(_density(data, medians, effect, deviation**2), data))
     rank_in_class = far.groupby(data.label_index).rank(method="first", ascending=False)
     far = far[rank_in_class < data.class_sizes[data.label_index] / 2]
-    return np.isin(
-        np.arange(len(data)), far.nlargest(int(np.ceil(_SUSPECT_SHARE * len(data)))).index
-    )
+    farthest = far.nlargest(int(np.ceil(_SUSPECT_SHARE * len(data))))
+    return np.isin(np.arange(len(data)), farthest.index)
+
+
+def watched_genes(table: TrainingData) -> IntArray:
+    """Positions, spread evenly over the genes' levels. A silent gene can give a sample away too."""
+    order = np.argsort(table.counts.sum(axis=0), kind="stable")
+    return order[np.linspace(0, len(order), min(_GENES, len(order)), False).astype(int)]
 
 
 def _held_out_distances(
@@ -139,16 +163,11 @@ def _held_out_distances(
     return distances
 
 
-def usual_and_limit(distances: FloatArray, n_genes: int) -> tuple[float, float]:
-    """The median of ordinary samples' distances, and the limit. Few samples make it wider."""
+def _usual_and_limit(distances: FloatArray) -> tuple[float, float]:
     distances = distances[~np.isnan(distances)]
     if len(distances) < 3:
-        return 1.0, np.inf
-    usual = np.median(distances)
-    # Wilson and Hilferty's spread of a chi-squared variable's cube root.
-    least = usual * np.hypot(_LEAST_SPREAD, np.sqrt(2 / (9 * n_genes)))
-    spread = np.median(np.abs(distances - usual)) / special.ndtri(0.75)
-    return float(usual), float(usual + _REACH * (1 + 2 / len(distances)) * max(spread, least))
+        return 0.0, np.inf
+    return float(np.median(distances)), float(np.median(distances) + _REACH)
 
 
 @one_blas_thread()
@@ -156,7 +175,7 @@ def add_yardsticks(idata: xr.DataTree) -> None:
     """Add the yardsticks' groups, with each training sample's distance when it was held out."""
     table, choice = data_of(idata, all_genes=True), gene_choice(idata)
     folds = assign_folds(table, groups_of(idata), _FOLDS, settings_of(idata).rng("folds"))
-    watched, names = well_counted(table.counts, _GENES), pd.Index(table.genes)
+    watched, names = watched_genes(table), pd.Index(table.genes)
     modelled = names.get_indexer(genes_of(idata))
     suspects = _suspects(table.with_genes(watched))
 
@@ -172,7 +191,7 @@ def add_yardsticks(idata: xr.DataTree) -> None:
     ordinary = np.ones(len(table), dtype=bool)
     for name, (genes, choose) in sets.items():
         distances = _held_out_distances(table, folds, suspects, choose)
-        usual, limit = usual_and_limit(distances, len(genes))
+        usual, limit = _usual_and_limit(distances)
         ordinary &= ~(suspects & (distances > limit))
         density = _by_moments(table.with_genes(genes).with_samples(ordinary).pooled())
         yardstick = Yardstick(genes, density, usual, limit)
