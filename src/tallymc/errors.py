@@ -43,7 +43,19 @@ class ConvergenceWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """The data are not as the model assumes. The message says what was found, and what was done."""
+    """The data are not as the model assumes. The message says what was found, and what was done.
+
+    See Also
+    --------
+    ConvergenceWarning : For the chains.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", tm.DataWarning)
+    """
 
 
 def name_some(names: Iterable[object], most: int = 5) -> str:

@@ -196,3 +196,14 @@ def test_figure_4_is_the_same_on_a_dask_cluster(tallymc):
         assert cluster.workers[0].state.executed_count
     assert tallymc(*line.split(), "here").status == 0
     assert contents("there")["errors.csv"] == contents("here")["errors.csv"]
+
+
+def test_an_exported_fit_adapts_to_another_study(result, files, tallymc):
+    new = tm.read_counts(files.new)
+    (new * np.resize([1, 1, 30], new.shape[1])).iloc[:, 5:].T.to_csv("other.csv")
+    assert tallymc("export", result, "--out", "shared.nc").status == 0
+    assert "--adapt" in tallymc("predict", "shared.nc", "other.csv").err
+    done = tallymc("predict", "shared.nc", "other.csv", "--adapt", "--save-adapted", "there.nc")
+    assert not pd.read_csv(io.StringIO(done.out))[FLAG].any()
+    assert tallymc("predict", "there.nc", "other.csv").out == done.out
+    assert "prediction only" in tallymc("report", "shared.nc", "--out", "report.html").err

@@ -23,13 +23,14 @@ from tallymc.arrays import FloatArray, IntArray
 from tallymc.classifier.posterior import trace
 from tallymc.classifier.posterior.decision import checked_shares
 from tallymc.classifier.posterior.effects import separations
-from tallymc.classifier.posterior.error import ErrorEstimate
+from tallymc.classifier.posterior.error import ErrorEstimate, error_group
 from tallymc.classifier.posterior.predictive import Densities
 from tallymc.classifier.posterior.trace import ADAPTATION
 from tallymc.classifier.prediction import Predictor
 from tallymc.classifier.preprocessing.data import Samples
 from tallymc.classifier.preprocessing.tables import NewSamples
 from tallymc.classifier.validation import correction
+from tallymc.classifier.validation.clinical import ClinicalTerm
 from tallymc.sampling.threads import one_blas_thread
 
 SCORES, ADAPTED_ERROR = "scores", "adapted_error"
@@ -275,6 +276,8 @@ def adapt(
         means - centre, covariances, n_training, size, shares, class_prior is not None
     )
     log_density = rule.adjusted(shifted.log_density(new), new.table.covariates)
+    if new.clinical is not None:  # The held-out scores have it too.
+        log_density = log_density + ClinicalTerm.of(idata)(new.clinical)
     observed = log_density[rows] @ contrasts - centre
     draws = annealed_draws(lambda z: model.log_likelihood(z, observed), model.n_unknowns, rng)
     shift, attenuation, inflation, log_shares = model.particles(draws[:_KEPT])
@@ -294,7 +297,7 @@ def adapt(
     by_particle = special.softmax(tempered + group["bias"].to_numpy()[:, None] + np.log(shares), 2)
     by_particle += rule.atypical_share * (shares - by_particle)
     error = _error(by_particle, shares, error, len(new.names), rng)
-    groups = {ADAPTATION: group, SCORES: scores, ADAPTED_ERROR: error.to_dataset()}
+    groups = {ADAPTATION: group, SCORES: scores, ADAPTED_ERROR: error_group(error)}
     return _with_groups(idata, **groups)
 
 

@@ -38,23 +38,24 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
 
     Parameters
     ----------
-    genes : "auto", "all", a number, or a list of names
+    genes : {"auto", "all"}, int or list of str
         The genes to model. A number chooses that many from the training data.
-    prior : "auto", a `FactorPrior`, "paper", "calibrated", an `MPPrior`, or a function
+    prior : {"auto", "paper", "calibrated"}, FactorPrior, MPPrior or callable
         "auto" is `FactorPrior()`, which is learnt from all genes, scales to a whole transcriptome,
         and has parts that you can replace. The others give each class a full covariance: with the
         paper's prior, one calibrated on the unused genes, your own numbers, or a function in PyMC
         syntax that returns `(mu, cov)`.
-    class_prior : dictionary by class name, optional
+    class_prior : dict, optional
         The classes' shares of the population. Give it if the classes were sampled separately; by
         default the shares are learnt from the training labels.
     normalization : "upper_quartile", "median_ratio", "tmm", "total" or "none"
         How sequencing depth is estimated. With "none", every depth is 1.
-    depth_column : optional
+    depth_column : str or int, optional
         A column that holds each sample's depth, not its logarithm. It replaces `normalization`.
     covariate_columns : list, optional
         Columns, such as batch, that shift the log concentrations. Text and categorical columns
-        are factors; numeric ones have a linear effect.
+        are factors; numeric ones have a linear effect. The error and the probabilities weigh the
+        classes equally within each level of a factor.
     clinical_columns : list, optional
         Columns, such as age or a score, that help predict the class beside the counts.
     sampler : "auto", "gibbs", "nuts", "nutpie" or "metropolis"
@@ -65,15 +66,39 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         The draws to keep from each chain. "auto" is 1,000, or fewer of a wide factor model.
     chains : int
         The number of chains.
-    random_state : an integer, a `numpy.random.Generator`, or None for a fresh seed.
+    random_state : int, Generator or None
+        It alone fixes the result. None draws a fresh seed.
 
     Attributes
     ----------
-    classes_ : the labels, sorted; the order of all columns of results.
-    genes_ : the modelled genes.
-    class_prior_ : (class,) the class probabilities that decisions use.
-    converged_ : whether the chains agree; see `convergence_report`.
-    trace_ : the DataTree that holds the whole fit.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted: the order of all columns of results.
+    genes_ : list
+        The modelled genes.
+    class_prior_ : ndarray of shape (n_classes,)
+        The class probabilities that decisions use.
+    converged_ : bool
+        Whether the chains agree; see `convergence_report`.
+    trace_ : DataTree
+        The whole fit.
+
+    See Also
+    --------
+    FactorPrior : The default model, with parts that can be replaced.
+    load : Open a saved fit.
+
+    References
+    ----------
+    Knight, Ivanov and Dougherty (2014). MCMC implementation of the optimal Bayesian classifier for
+    non-Gaussian models: model-based RNA-Seq classification. BMC Bioinformatics 15, 401.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(15, 200, log_fold_change=1.5)
+    >>> clf = tm.OptimalBayesianClassifier().fit(counts[:20], labels)
+    >>> clf.score(counts[20:], labels)
+    1.0
     """
 
     def __init__(
@@ -188,7 +213,18 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
 
     @classmethod
     def from_idata(cls, idata: xr.DataTree) -> Self:
-        """The fitted classifier that a `trace_` or an `idata_` came from."""
+        """The fitted classifier that a trace came from.
+
+        Parameters
+        ----------
+        idata : DataTree
+            A classifier's `trace_` or `idata_`.
+
+        Returns
+        -------
+        OptimalBayesianClassifier
+            It shares the trace's arrays.
+        """
         return cls(**vars(trace.settings_of(idata)))._adopt(idata, None)
 
     def _read(self, X: Any, y: Any) -> tuple[Settings, Schema, TrainingData]:
@@ -253,16 +289,44 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         return self._fit.require_training("idata_").for_arviz(self.prior)
 
     def convergence_report(self) -> str:
-        """R-hat and effective sample size in words, with what to do if they are poor."""
+        """R-hat and effective sample size in words.
+
+        Returns
+        -------
+        str
+            With what to do if they are poor.
+        """
         return str(trace.verdict_of(self._fit.idata))
 
     def class_log_density(self, X: Any) -> FloatArray:
-        """(sample, class) log p(x | class, training data), the effective densities."""
+        """The effective densities, log p(x | class, training data).
+
+        Parameters
+        ----------
+        X : DataFrame, AnnData or array-like of shape (n_samples, n_genes)
+            Raw counts, read as by `predict_table`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            As the model gives them, before any calibration.
+        """
         return self._fit.predictor.log_density(self._fit.read(X))
 
     def predict_proba(self, X: Any) -> FloatArray:
-        """(sample, class) probabilities. Each sample is treated as new, even a training one."""
-        return self._fit.predictor.calls(self._fit.read(X)).probability
+        """Each class's probability. A sample is treated as new, even a training one.
+
+        Parameters
+        ----------
+        X : DataFrame, AnnData or array-like of shape (n_samples, n_genes)
+            Raw counts, read as by `predict_table`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        return self._fit.calls(self._fit.read(X)).probability
 
     def predict_table(self, X: Any) -> pd.DataFrame:
         """All that is said of each new sample, as `tallymc predict` writes it.
@@ -291,7 +355,7 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         ['prediction', 'conditional_error', 'p_control', 'p_tumour', 'fits_no_class']
         """
         new = self._fit.read(X)
-        probability, flags = self._fit.predictor.calls(new)
+        probability, flags = self._fit.calls(new)
         columns = {
             "prediction": self.classes_[probability.argmax(axis=1)],
             "conditional_error": decision.conditional_error(probability),
@@ -321,7 +385,7 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
 
         See Also
         --------
-        predict_table
+        predict_table : Its `fits_no_class` shows when to adapt.
 
         Examples
         --------
@@ -341,12 +405,34 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         return copy.copy(self)._adopt(idata, None)
 
     def predict(self, X: Any) -> np.ndarray:
-        """(sample,) the most probable class."""
+        """The most probable class.
+
+        Parameters
+        ----------
+        X : DataFrame, AnnData or array-like of shape (n_samples, n_genes)
+            Raw counts, read as by `predict_table`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def conditional_error(self, X: Any) -> FloatArray:
-        """(sample,) the chance that each call of `predict` is wrong."""
+        """The chance that each call of `predict` is wrong.
+
+        Parameters
+        ----------
+        X : DataFrame, AnnData or array-like of shape (n_samples, n_genes)
+            Raw counts, read as by `predict_table`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            It is never small for a sample that fits no class.
+        """
         return decision.conditional_error(self.predict_proba(X))
 
     def error_estimate(
@@ -397,7 +483,8 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
 
         See Also
         --------
-        batch_table, tallymc.plots.plot_samples
+        batch_table : The samples by batch.
+        tallymc.plots.plot_samples : The same findings as a figure.
 
         Examples
         --------
@@ -408,7 +495,7 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         >>> table["held_out_probability"].idxmin()
         'sample001'
         """
-        fit = self._fit.require_training("sample_table")
+        fit = self._fit.unadapted.require_training("sample_table")
         return samples.sample_table(fit.idata, fit.tested(self.prior))
 
     def batch_table(self) -> pd.DataFrame:
@@ -423,24 +510,41 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
 
         See Also
         --------
-        sample_table
+        sample_table : Each sample on its own.
         """
-        return samples.batch_table(self._fit.require_training("batch_table").idata)
+        return samples.batch_table(self._fit.unadapted.require_training("batch_table").idata)
 
     def gene_effects(self, probability: float = 0.9) -> pd.DataFrame:
         """The modelled genes, with those that carry most of the decision first.
 
+        Parameters
+        ----------
+        probability : float, default 0.9
+            The mass of each interval.
+
         Returns
         -------
-        By gene: its `share` of the squared Mahalanobis distance between classes (these sum to 1);
-        the classes that it is `higher_in` and `lower_in`; and the `log2_fold_change` between
-        those, with the `lower` and `upper` ends of an interval of this `probability`.
+        DataFrame
+            By gene: its `share` of the squared Mahalanobis distance between classes (these sum to
+            1); the classes that it is `higher_in` and `lower_in`; and the `log2_fold_change`
+            between those, with the `lower` and `upper` ends of its interval.
         """
         fit = self._fit.require_training("gene_effects")
         return effects.gene_effects(fit.idata, fit.predictive, probability)
 
     def fits_no_class(self, X: Any) -> BoolArray:
-        """(sample,) true where a sample is far from every class, so that its call means little."""
+        """Whether each sample is so far from every class that its call means little.
+
+        Parameters
+        ----------
+        X : DataFrame, AnnData or array-like of shape (n_samples, n_genes)
+            Raw counts, read as by `predict_table`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            True for about 3 in 100 ordinary samples of real studies.
+        """
         return self._fit.predictor.excess(self._fit.read(X)) > 1
 
     def check_fit(
@@ -450,15 +554,17 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
 
         Parameters
         ----------
-        statistic : "iqr", "mean", "variance", "zeros", "correlation", or a function
+        statistic : {"iqr", "mean", "variance", "zeros", "correlation"} or callable
             A function gets one class's (sample, gene) counts divided by depth, and returns a
             number for each gene, or a single number.
-        probability : the mass between `lower` and `upper`.
+        probability : float, default 0.95
+            The mass between `lower` and `upper`.
 
         Returns
         -------
-        `observed`, `lower`, `upper` and the mid-`p_value`, by label and gene. A p-value near 0
-        or 1 marks a misfit.
+        DataFrame
+            `observed`, `lower`, `upper` and the mid-`p_value`, by label and gene. A p-value near 0
+            or 1 marks a misfit.
         """
         self._fit.require_training("check_fit").add_replicates()
         return checks.check_fit(self.trace_, statistic, probability)
@@ -471,6 +577,7 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         Parameters
         ----------
         path : str or path
+            The file to write.
         overwrite : bool, default False
             Replace a file that is already there.
         prediction_only : bool, default False

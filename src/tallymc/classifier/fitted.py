@@ -12,9 +12,15 @@ import xarray as xr
 
 from tallymc.classifier.adaptation import ADAPTED_ERROR
 from tallymc.classifier.posterior import checks, trace
-from tallymc.classifier.posterior.error import DRAWS, ErrorEstimate, optimal_rule, posterior_error
+from tallymc.classifier.posterior.error import (
+    DRAWS,
+    ErrorEstimate,
+    optimal_rule,
+    posterior_error,
+    stored_error,
+)
 from tallymc.classifier.posterior.predictive import Predictive, predictive_of
-from tallymc.classifier.prediction import Predictor
+from tallymc.classifier.prediction import Calls, Predictor
 from tallymc.classifier.preprocessing.repeats import find_repeats
 from tallymc.classifier.preprocessing.tables import NewSamples, Schema
 from tallymc.classifier.settings import Settings
@@ -53,6 +59,7 @@ class Fitted:
 
     def __init__(self, idata: xr.DataTree, model: pm.Model | None = None) -> None:
         self.idata, self._model = idata, model
+        self._extra_folds: xr.Dataset | None = None
 
     def __reduce__(self) -> tuple[type, tuple[xr.DataTree]]:
         # All else can be made again, and a PyMC model cannot be pickled.
@@ -94,6 +101,19 @@ class Fitted:
             warnings.warn(note, DataWarning, stacklevel=3)
         return new
 
+    def calls(self, new: NewSamples) -> Calls:
+        """With advice, where most of a batch fits no class."""
+        calls = self.predictor.calls(new)
+        flagged = calls.fits_no_class.sum()
+        if flagged > max(len(new.names) / 2, 2) and not self.predictor.is_adapted:
+            warnings.warn(
+                f"{flagged:,} of {len(new.names):,} samples fit no class. If they are the right "
+                "tissue from another study or batch, learn its shift from them with `adapt`.",
+                DataWarning,
+                stacklevel=3,
+            )
+        return calls
+
     def repeats_of(self, table: object) -> pd.Series:
         """For each new sample whose counts repeat a training sample's, that sample's name."""
         ours, new = trace.data_of(self.idata, all_genes=True), self.predictor.read(table)
@@ -109,7 +129,7 @@ class Fitted:
         idata, rng = self.idata, self.settings.rng("error")
         for name in ADAPTED_ERROR, "error":
             if source == "auto" and name in idata:
-                return ErrorEstimate.of(idata.children[name], trace.labels_of(idata))
+                return stored_error(idata.children[name], trace.labels_of(idata))
         if source == "auto" and "folds" in idata:
             return correction.error_from_folds(idata, rng)
         self.require_training("The posterior of the error")
@@ -124,13 +144,13 @@ class Fitted:
         """The held-out samples. A fit without folds runs some, if it has its prior's code."""
         if "folds" in self.idata:
             return correction.held_out_of(self.idata)
-        if not self.settings.with_code(prior).has_code:
-            return None
-        table, groups = trace.data_of(self.idata, all_genes=True), trace.groups_of(self.idata)
-        folds = assign_folds(table, groups, _FOLDS, rng := self.settings.rng("folds"))
-        return correction.held_out_of(
-            self.idata, self.family(prior).tested_in(folds, table, groups, rng)
-        )
+        if self._extra_folds is None:
+            if not self.settings.with_code(prior).has_code:
+                return None
+            table, groups = trace.data_of(self.idata, all_genes=True), trace.groups_of(self.idata)
+            folds = assign_folds(table, groups, _FOLDS, rng := self.settings.rng("folds"))
+            self._extra_folds = self.family(prior).tested_in(folds, table, groups, rng)
+        return correction.held_out_of(self.idata, self._extra_folds)
 
     def family(self, prior: object) -> Family:
         # This imports PyMC, which predicting does without.

@@ -9,12 +9,14 @@ import xarray as xr
 from tallymc.classifier.adaptation import ADAPTED_ERROR, SCORES, scores_group
 from tallymc.classifier.fitted import Fitted
 from tallymc.classifier.posterior import trace
+from tallymc.classifier.posterior.error import error_group
 from tallymc.classifier.posterior.trace import ADAPTATION
 from tallymc.classifier.prediction import Predictor
 from tallymc.errors import InputError, name_some
 
 # Only what is named is kept, and of that only what has no sample dimension.
 _GROUPS = "predictive", "observed_data", "training", "folds", "left_out_batches"
+_OF_PANELS = "panel", "panel_curve"
 _ATTRIBUTES = "model", "format_version", "tallymc_version", "settings", "prior", "reading"
 
 
@@ -23,12 +25,12 @@ def for_prediction(fit: Fitted) -> xr.DataTree:
     idata, predictor = fit.idata, fit.unadapted.predictor
     groups = {
         name: idata[name].to_dataset().drop_dims("obs", errors="ignore")
-        for name in (*_GROUPS, ADAPTATION, ADAPTED_ERROR, *predictor.yardsticks)
+        for name in (*_GROUPS, *_OF_PANELS, ADAPTATION, ADAPTED_ERROR, *predictor.yardsticks)
         if name in idata
     }
     constant = idata["constant_data"].to_dataset()
     groups["constant_data"] = constant[["class_prior", "class_concentration"]]
-    groups["error"] = fit.unadapted.error.to_dataset()
+    groups["error"] = error_group(fit.unadapted.error)
     groups[SCORES] = scores_group(predictor)
     if "obs" in constant.dims:
         groups["training"] = _without_traces_of_samples(predictor, groups["training"])

@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, classify.fit, saved.predict, cluster.bicluster, saved.report):
     app.command()(command)
+app.command()(saved.export)
 app.command()(diagnostic.evaluate)
 app.command()(diagnostic.panel)
 app.command()(cluster.update)

@@ -1,4 +1,4 @@
-"""`tallymc fit`."""
+"""`tallymc fit`, and the classifier's half of `tallymc predict`."""
 
 from __future__ import annotations
 
@@ -57,6 +57,10 @@ def fit(
         list[str] | None,
         Option(metavar="NAME", help="A column of numbers to allow for, such as age."),
     ] = None,
+    clinical: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A column that helps predict the class, such as a score."),
+    ] = None,
     group_column: options.GroupColumn = None,
     sampler: Annotated[
         Literal["auto", "gibbs", "nuts", "nutpie", "metropolis"],
@@ -77,7 +81,7 @@ def fit(
       tallymc fit counts.csv samples.csv --out results
       tallymc fit salmon/ samples.xlsx --column diagnosis --factor batch --out results
     """
-    from tallymc.cli import inputs, results
+    from tallymc.cli import hints, inputs, results
     from tallymc.io.files import read_lines
 
     outputs = [out / name for name in (results.FIT, GENES, results.REPORT)]
@@ -91,8 +95,15 @@ def fit(
     samples = inputs.SampleSheet(labels, reading)
     covariates = dict.fromkeys(factor or (), False) | dict.fromkeys(covariate or (), True)
     table = samples.add_columns(table, covariates | ({depth_column: True} if depth_column else {}))
+    of_clinical = {name: None for name in clinical or () if name not in covariates}
+    table = samples.add_columns(table, of_clinical, blanks=True)
     groups = samples.column(group_column, table.index) if group_column else None
     say_notes(table.attrs["notes"])
+    declared = {*covariates, *of_clinical, depth_column, group_column, classes.name}
+    others = samples.others(filter(None, declared), table.columns)
+    for hint in hints.undeclared(others, classes, has_groups=bool(group_column)):
+        warn(hint)
+        table.attrs["notes"].append(hint)
 
     classifier = tm.OptimalBayesianClassifier(
         genes=chosen,
@@ -101,6 +112,7 @@ def fit(
         normalization=normalization,
         depth_column=depth_column,
         covariate_columns=list(covariates) or None,
+        clinical_columns=clinical or None,
         sampler=sampler,
         draws=draws or "auto",
         chains=chains,
@@ -119,22 +131,34 @@ def _parse_genes(text: str) -> str | int | list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def predict_samples(
+def read_new(
     fit: tm.OptimalBayesianClassifier, files: list[Path], sheet: Path | None, reading: Options
-) -> tuple[pd.DataFrame, list[str]]:
+) -> pd.DataFrame:
     from tallymc.classifier.posterior.trace import schema_of
     from tallymc.cli import inputs
 
     schema = schema_of(fit.trace_)
     counts = tm.read_counts(files, genes=schema.genes, **options.given(reading, options.COUNTS))
-    numeric = {term["column"]: "levels" not in term for term in schema.covariates.terms}
-    numeric |= {} if schema.depth_column is None else {schema.depth_column: True}
     if sheet:
-        counts = inputs.SampleSheet(sheet, reading).add_columns(counts, numeric)
-    elif absent := [name for name in numeric if name not in counts]:
-        raise tm.InputError(f"The fit uses {name_some(absent)}: give a sheet with --samples.")
+        return inputs.SampleSheet(sheet, reading).beside_new(counts, schema)
+    if schema.depth_column is not None and schema.depth_column not in counts:
+        depth = name_some([schema.depth_column])
+        raise tm.InputError(f"The fit uses {depth}: give a sheet with --samples.")
+    return counts
 
+
+def predict_samples(fit: tm.OptimalBayesianClassifier, counts: pd.DataFrame) -> pd.DataFrame:
     table = fit.predict_table(counts)
     if len(strange := table.index[table["fits_no_class"]]):
         warn(f"Far from every class, so that the call means little: {name_some(strange, 20)}.")
-    return table.reset_index(), counts.attrs["notes"]
+    return table.reset_index()
+
+
+def adaptation_note(adapted: tm.OptimalBayesianClassifier) -> str:
+    shares = zip(adapted.classes_, adapted.class_prior_, strict=True)
+    error = adapted.error_estimate()
+    return (
+        "Adapted to these samples, with class shares of "
+        f"{', '.join(f'{share:.0%} {name_some([label])}' for label, share in shares)}. "
+        + (error.unknown or f"About {error.mean:.0%} of the calls are expected to be wrong.")
+    )

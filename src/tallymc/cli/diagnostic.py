@@ -122,11 +122,8 @@ def _read(
 
     table, labels = inputs.read_training(counts, sheet, reading)
     schema, samples = schema_of(classifier.trace_), inputs.SampleSheet(sheet, reading)
-    terms = schema.covariates.terms + (schema.clinical.terms if schema.clinical else [])
-    numeric = {term["column"]: "levels" not in term for term in terms}
-    numeric |= {} if schema.depth_column is None else {schema.depth_column: True}
     groups = samples.column(group_column, table.index) if group_column else None
-    return samples.add_columns(table, numeric), labels, groups
+    return samples.beside_new(table, schema), labels, groups
 
 
 def panel(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,13 @@ from tallymc.cli.options import ALIGNMENT, CATEGORIES, COUNTS, LABELS, Options, 
 from tallymc.errors import InputError, counted, name_some
 from tallymc.io.counts import read_counts
 from tallymc.io.files import Loaded, read_bytes
-from tallymc.io.labels import name_by_position, read_labels
+from tallymc.io.labels import LOOKS_MISSING, name_by_position, read_labels, read_sheet
+from tallymc.io.text import keyword
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from tallymc.classifier.preprocessing.tables import Schema
 
 
 @dataclass(frozen=True)
@@ -28,25 +32,57 @@ class SampleSheet:
     def labels(self) -> pd.Series:
         return self._read(**given(self.options, LABELS))
 
-    def column(self, name: str, samples: pd.Index, *, numeric: bool = False) -> pd.Series:
-        """A value for each of these samples."""
+    def column(
+        self, name: str, samples: pd.Index, *, numeric: bool | None = False, blanks: bool = False
+    ) -> pd.Series:
+        """A value for each of these samples. With `numeric` None, numbers if all of them are."""
         # What stands for an unknown class, such as 0, may be a sound value in another column.
         options = given(self.options, LABELS - {"column", "missing"})
         written = self._read(column=name, **options).reindex(samples)
-        values = pd.to_numeric(written, errors="coerce") if numeric else written
-        if values.isna().any():
+        blank = written.isna() | written.isin(LOOKS_MISSING)
+        numbers = pd.to_numeric(written, errors="coerce")
+        numeric = (numbers.notna() | blank).all() if numeric is None else numeric
+        values = numbers if numeric else written
+        if (lacking := values.isna() & ~(blank & blanks)).any():
             raise InputError(
                 f"{self.path} has no {'number' if numeric else 'value'} in column {name!r} for "
-                f"sample {name_some(samples[values.isna()])}."
+                f"sample {name_some(samples[lacking])}."
             )
         return values
 
-    def add_columns(self, counts: pd.DataFrame, numeric: dict[str, bool]) -> pd.DataFrame:
+    def add_columns(
+        self, counts: pd.DataFrame, numeric: Mapping[str, bool | None], *, blanks: bool = False
+    ) -> pd.DataFrame:
         """The counts with depths and covariates beside them, as the classifier takes those."""
         if clash := numeric.keys() & set(counts.columns):
             raise InputError(f"{name_some(clash)} names both a gene and a column of {self.path}.")
-        columns = {name: self.column(name, counts.index, numeric=n) for name, n in numeric.items()}
+        columns = {
+            name: self.column(name, counts.index, numeric=kind, blanks=blanks)
+            for name, kind in numeric.items()
+        }
         return counts.assign(**columns)
+
+    def beside_new(self, counts: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+        """New samples with the columns that a fit uses. Only their depths cannot be done without."""
+        terms = schema.covariates.terms + (schema.clinical.terms if schema.clinical else [])
+        headings = {keyword(heading) for heading in self.cells()}
+        numeric = {
+            t["column"]: "levels" not in t for t in terms if keyword(t["column"]) in headings
+        }
+        depth = {} if schema.depth_column is None else {str(schema.depth_column): True}
+        return self.add_columns(self.add_columns(counts, depth), numeric, blanks=True)
+
+    def others(self, declared: Iterable[object], genes: pd.Index) -> pd.DataFrame:
+        """The columns that nothing uses. One table may hold both the genes and the labels."""
+        cells, used = self.cells(), {keyword(str(name)) for name in declared}
+        cells = (
+            cells.loc[:, ~cells.columns.isin(genes)] if cells.shape[1] > 1 else cells.iloc[:, :0]
+        )
+        return cells.loc[:, [keyword(heading) not in used for heading in cells.columns]]
+
+    def cells(self) -> pd.DataFrame:
+        options = given(self.options, {"column", "id_column", "header", "encoding"})
+        return read_sheet(self.path, sheet=self.options.get("labels_sheet"), **options)[0]
 
     def _read(self, **options: Any) -> pd.Series:
         return read_labels(self.path, sheet=self.options.get("labels_sheet"), **options)

@@ -57,7 +57,7 @@ def with_flags(message: str) -> str:
             + " " * has_value
         )
 
-    return ARGUMENT.sub(as_flag, message)
+    return ARGUMENT.sub(as_flag, message).replace("with `adapt`", "with --adapt")
 
 
 @contextmanager

@@ -89,18 +89,7 @@ def read_labels(
     >>> tm.read_labels(path).to_dict()
     {'S1': 'tumour', 'S2': 'normal'}
     """
-    notes: list[str] = []
-    if ".cls" in map(str.lower, Path(path).suffixes):
-        cells = _read_cls(Path(path), encoding).to_frame("label")
-    elif matrices.is_anndata_file(path):
-        with matrices.open_anndata(path) as data:
-            cells = data.obs.astype("string").fillna("")
-    elif b"!Sample_geo_accession" in (content := read_bytes(path)):
-        cells = _read_series_matrix(to_utf8(content, path, encoding), path, column, id_column)
-    else:
-        table = open_table(content, path, sheet, encoding)
-        cells, notes = by_name(table, header, id_column, column), table.notes
-    check_unique(cells.index, "sample", path)
+    cells, notes = read_sheet(path, column, id_column, header, sheet, encoding)
     headings = list(cells.columns)
     position = find_columns(headings, [column], path)[0] if column else label_column(headings, path)
     if column is None and len(headings) > 1:
@@ -114,6 +103,30 @@ def read_labels(
     labels = labels.astype(values.categories.dtype)
     labels.attrs["notes"] = notes + merged
     return labels
+
+
+def read_sheet(
+    path: FilePath,
+    column: str | None = None,
+    id_column: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> tuple[pd.DataFrame, list[str]]:
+    """A sample sheet's cells as text by sample, and notes. See `read_labels`."""
+    notes: list[str] = []
+    if ".cls" in map(str.lower, Path(path).suffixes):
+        cells = _read_cls(Path(path), encoding).to_frame("label")
+    elif matrices.is_anndata_file(path):
+        with matrices.open_anndata(path) as data:
+            cells = data.obs.astype("string").fillna("")
+    elif b"!Sample_geo_accession" in (content := read_bytes(path)):
+        cells = _read_series_matrix(to_utf8(content, path, encoding), path, column, id_column)
+    else:
+        table = open_table(content, path, sheet, encoding)
+        cells, notes = by_name(table, header, id_column, column), table.notes
+    check_unique(cells.index, "sample", path)
+    return cells, notes
 
 
 def by_name(

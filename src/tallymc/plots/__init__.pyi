@@ -12,4 +12,5 @@ from .diagnostic import plot_panel_curve as plot_panel_curve
 from .diagnostic import plot_roc as plot_roc
 from .error import plot_error_posterior as plot_error_posterior
 from .error import plot_learning_curves as plot_learning_curves
+from .samples import plot_samples as plot_samples
 from .trees import plot_tree as plot_tree

@@ -39,7 +39,27 @@ def plot_decision_boundary(
 
     Parameters
     ----------
-    genes : two of `fit.genes_`; by default, the two that best separate the classes.
+    fit : OptimalBayesianClassifier
+        A fit with its training samples.
+    genes : sequence, optional
+        Two of `fit.genes_`; by default, the two that best separate the classes.
+    ax : Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    Axes
+
+    See Also
+    --------
+    tallymc.OptimalBayesianClassifier.gene_effects : Which genes to look at.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> fit = tm.OptimalBayesianClassifier().fit(*tm.studies.simulate_transcriptome(10, 200))
+    >>> tm.plots.plot_decision_boundary(fit).get_title()
+    'The call from two genes'
     """
     data = choose_genes(data_of(fit.trace_), 2 if genes is None else list(genes))
     if len(data.genes) != 2:

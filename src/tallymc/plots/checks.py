@@ -12,8 +12,26 @@ def plot_checks(checks: pd.DataFrame, max_rows: int = 24, ax: Axes | None = None
 
     Parameters
     ----------
-    checks : the result of `check_fit`.
-    max_rows : of a longer table, only this many rows are drawn, those with the most extreme p.
+    checks : DataFrame
+        The result of `check_fit`.
+    max_rows : int, default 24
+        Of a longer table, only this many rows are drawn, those with the most extreme p.
+    ax : Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    Axes
+
+    See Also
+    --------
+    tallymc.OptimalBayesianClassifier.check_fit : Makes the table.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> fit = tm.OptimalBayesianClassifier().fit(*tm.studies.simulate_transcriptome(10, 200))
+    >>> ax = tm.plots.plot_checks(fit.check_fit())
     """
     outside = (checks["observed"] < checks["lower"]) | (checks["observed"] > checks["upper"])
     worst = np.sort(np.argsort(-abs(checks["p_value"].to_numpy() - 0.5), kind="stable")[:max_rows])

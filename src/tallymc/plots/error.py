@@ -1,4 +1,4 @@
-"""Figures of error rates: one classifier's posterior, and learning curves from a study."""
+"""Figures of error rates: one classifier's estimate, and learning curves from a study."""
 
 from __future__ import annotations
 
@@ -15,6 +15,11 @@ from tallymc.plots.style import MARKERS, PALETTE, literal, new_axes
 if TYPE_CHECKING:
     from tallymc.classifier.posterior.error import ErrorEstimate
 
+_TITLES = {
+    "posterior": "The posterior of the error",
+    "folds": "The error, estimated from folds",
+    "adaptation": "The error in the new study, estimated from folds and its samples",
+}
 _AXIS_NAMES = {"n_train": "training samples", "mean_gap": "gap between the classes' log means"}
 
 
@@ -23,12 +28,33 @@ def plot_error_posterior(
     probability: float = 0.9,
     ax: Axes | None = None,
 ) -> Axes:
-    """The posterior of the error rate, with its mean and a credible interval beneath.
+    """The distribution of the error rate, with its mean and a credible interval beneath.
+
+    The title says whether it is the model's posterior or an estimate from folds.
 
     Parameters
     ----------
-    estimates : the result of `error_estimate`, or several by name.
-    probability : the mass of the interval.
+    estimates : ErrorEstimate or dict
+        The result of `error_estimate`, or several by name.
+    probability : float, default 0.9
+        The mass of the interval.
+    ax : Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    Axes
+
+    See Also
+    --------
+    tallymc.OptimalBayesianClassifier.error_estimate : Makes the estimate.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> fit = tm.OptimalBayesianClassifier().fit(*tm.studies.simulate_transcriptome(10, 200))
+    >>> tm.plots.plot_error_posterior(fit.error_estimate()).get_title()
+    'The error, estimated from folds'
     """
     named = estimates if isinstance(estimates, Mapping) else {"": estimates}
     intervals = [estimate.interval(probability) for estimate in named.values()]
@@ -51,8 +77,11 @@ def plot_error_posterior(
         )
     ax.legend(handles=handles, title=f"mean ({100 * probability:g}% interval)", frameon=False)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set(xlabel="error rate on new samples", ylabel="posterior density", yticks=[])
-    ax.set(ylim=(None, (1.15 + 0.1 * len(named)) * top), title="The posterior of the error")
+    source, *others = {estimate.source for estimate in named.values()}
+    title = "The estimated error" if others else _TITLES[source]
+    density = "posterior density" if title == _TITLES["posterior"] else "density"
+    ax.set(xlabel="error rate on new samples", ylabel=density, yticks=[])
+    ax.set(ylim=(None, (1.15 + 0.1 * len(named)) * top), title=title)
     return ax
 
 
@@ -61,7 +90,26 @@ def plot_learning_curves(study: Any, ax: Axes | None = None) -> Axes:
 
     Parameters
     ----------
-    study : a `tallymc.studies.Study`. The bars reach one standard error each way.
+    study : tallymc.studies.Study
+        The bars reach one standard error each way.
+    ax : Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    Axes
+
+    See Also
+    --------
+    tallymc.studies.holdout_study : Makes a study.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> counts, labels = tm.studies.simulate_transcriptome(15, 200)
+    >>> study = tm.studies.holdout_study(counts, labels, n_train=[10], repeats=2)
+    >>> tm.plots.plot_learning_curves(study).get_ylabel()
+    'mean holdout error'
     """
     ax = ax or new_axes(7.5, 4.5)
     table, x = study.summary().reset_index(), study.conditions[-1]

@@ -35,18 +35,35 @@ _COUNTS_PER_BATCH = 200_000
 class ErrorEstimate:
     """A classifier's error rate on new samples, with its uncertainty.
 
-    Attributes
+    Parameters
     ----------
-    draws : (draw,) error rates, cleared of the noise of simulating them.
-    by_class : the chance that a sample of each class is misclassified.
-    class_prior : the class probabilities that weigh `by_class` into `mean`.
-    mcse : the Monte Carlo standard error of `mean`.
-    method : how the estimate was made, in words.
-    source : "posterior" if it was computed from the model's draws, as in the paper; "folds" if
-        from refits that were tested on held-out samples; "adaptation" if from those and the
-        unlabelled samples of a new study.
-    unknown : why some classes have an unknown error, or nothing. They have NaN in `by_class`, and
-        in `draws` any rate from 0 to 1.
+    draws : ndarray of shape (n_draws,)
+        Error rates, cleared of the noise of simulating them.
+    by_class : Series
+        The chance that a sample of each class is misclassified.
+    class_prior : Series
+        The class probabilities that weigh `by_class` into `mean`.
+    mcse : float
+        The Monte Carlo standard error of `mean`.
+    method : str
+        How the estimate was made, in words.
+    source : {"posterior", "folds", "adaptation"}
+        The model's draws, as in the paper; refits that were tested on held-out samples; or those
+        and the unlabelled samples of a new study.
+    unknown : str
+        Why some classes have an unknown error, or nothing. They have NaN in `by_class`, and in
+        `draws` any rate from 0 to 1.
+
+    See Also
+    --------
+    OptimalBayesianClassifier.error_estimate : Makes one.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> fit = tm.OptimalBayesianClassifier().fit(*tm.studies.simulate_transcriptome(10, 200))
+    >>> fit.error_estimate().source
+    'folds'
     """
 
     draws: FloatArray
@@ -73,33 +90,22 @@ class ErrorEstimate:
         return (self.by_class * self.class_prior).rename("share")
 
     def interval(self, probability: float = 0.9) -> tuple[float, float]:
-        """An equal-tailed credible interval."""
+        """An equal-tailed credible interval.
+
+        Parameters
+        ----------
+        probability : float, default 0.9
+            The mass between them.
+
+        Returns
+        -------
+        tuple of float
+            Its lower and upper ends.
+        """
         if not 0 < probability < 1:
             raise InputError(f"An interval's probability lies between 0 and 1, not {probability}.")
         lower, upper = np.quantile(self.draws, [(1 - probability) / 2, (1 + probability) / 2])
         return float(lower), float(upper)
-
-    def to_dataset(self) -> xr.Dataset:
-        return xr.Dataset(
-            {
-                "draws": ("error_draw", self.draws),
-                "by_class": ("label", self.by_class.to_numpy()),
-                "class_prior": ("label", self.class_prior.to_numpy()),
-                "mcse": self.mcse,
-            },
-            attrs={"method": self.method, "source": self.source, "unknown": self.unknown},
-        )
-
-    @classmethod
-    def of(cls, group: xr.DataTree, labels: np.ndarray) -> "ErrorEstimate":
-        index = pd.Index(labels, name="label")
-        return cls(
-            group["draws"].to_numpy(),
-            pd.Series(group["by_class"].to_numpy(), index, name="error"),
-            pd.Series(group["class_prior"].to_numpy(), index, name="class_prior"),
-            group["mcse"].item(),
-            *(group.attrs[name] for name in ("method", "source", "unknown")),
-        )
 
     def __repr__(self) -> str:
         if self.unknown:
@@ -109,6 +115,30 @@ class ErrorEstimate:
             f"ErrorEstimate(mean={self.mean:.3f}, rmse={self.rmse:.3f}, "
             f"90% interval {lower:.3f} to {upper:.3f}, from the {self.source})"
         )
+
+
+def error_group(error: ErrorEstimate) -> xr.Dataset:
+    """For a trace that cannot work its error out again."""
+    return xr.Dataset(
+        {
+            "draws": ("error_draw", error.draws),
+            "by_class": ("label", error.by_class.to_numpy()),
+            "class_prior": ("label", error.class_prior.to_numpy()),
+            "mcse": error.mcse,
+        },
+        attrs={"method": error.method, "source": error.source, "unknown": error.unknown},
+    )
+
+
+def stored_error(group: xr.DataTree, labels: np.ndarray) -> ErrorEstimate:
+    index = pd.Index(labels, name="label")
+    return ErrorEstimate(
+        group["draws"].to_numpy(),
+        pd.Series(group["by_class"].to_numpy(), index, name="error"),
+        pd.Series(group["class_prior"].to_numpy(), index, name="class_prior"),
+        group["mcse"].item(),
+        *(group.attrs[name] for name in ("method", "source", "unknown")),
+    )
 
 
 def optimal_rule(predictive: "Predictive | MixtureDensities", class_prior: FloatArray) -> Rule:

@@ -358,6 +358,21 @@ class CountsMixin(ClassifierMixin):
         return tags
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of correct calls, with labels matched to samples by name."""
+        """The share of correct calls.
+
+        Parameters
+        ----------
+        X : DataFrame, AnnData or array-like of shape (n_samples, n_genes)
+            Raw counts.
+        y : Series or array-like
+            The true labels. A Series is matched by name.
+        sample_weight : Series or array-like, optional
+            Matched as `y` is.
+
+        Returns
+        -------
+        float
+            From 0 to 1.
+        """
         weights = None if sample_weight is None else by_sample(sample_weight, X, "weight")
         return float(np.average(self.predict(X) == by_sample(y, X, "label"), weights=weights))
