@@ -21,7 +21,8 @@ from sklearn.preprocessing import scale
 import tallymc as tm
 from tallymc.classifier.validation import design
 
-CLEAN = ["cervical_mirna", "tcga_prad_paired_mirna", "alzheimer_mirna", "tb_india", "tcga_crc_msi_mirna"]
+CLEAN = ["cervical_mirna", "alzheimer_mirna", "tb_india"]
+CLEAN += ["tcga_prad_paired_mirna", "tcga_crc_msi_mirna"]
 SETTINGS = {"draws": 40, "chains": 1}
 PEER_GENES = 2000
 

@@ -98,11 +98,15 @@ def in_batches(table):
 
 @pytest.mark.parametrize("settings", [{}, DENSE])
 def test_a_batch_cannot_pass_for_the_class(settings):
-    labels, new = np.repeat([*"abab"], [13, 2, 2, 13]), in_batches(NEW)
-    fit = quick(covariate_columns=["batch"], **settings).fit(in_batches(TRAIN), labels)
-    by_batch = fit.predict_table(new)["p_a"].groupby(new["batch"]).mean()
-    assert fit.error_estimate().mean > 0.3
-    assert abs(by_batch["A"] - by_batch["B"]) < 0.2
+    labels, new = np.repeat([*"abab"], [13, 2, 2, 13]), in_batches(COUNTS[90:])
+    errors, gaps = [], []
+    for start in 0, 30, 60:
+        table = in_batches(COUNTS[start : start + 30])
+        fit = quick(covariate_columns=["batch"], **settings).fit(table, labels)
+        errors.append(fit.error_estimate().mean)
+        gaps.append(fit.predict_table(new)["p_a"].groupby(new["batch"]).mean().diff()["B"])
+    assert np.mean(errors) > 0.35
+    assert abs(np.mean(gaps)) < 0.1
     assert fit.batch_table().loc["batch", ["a", "b"]].to_numpy().tolist() == [[13, 2], [2, 13]]
 
 

@@ -102,7 +102,9 @@ def _visible_shift(
         slope = np.tensordot(weights, (rate * (1 - half) / (rate + half)).mean(axis=2), 2)
         shift += np.clip((logs.mean(axis=0) - expected) * slope / (slope**2 + 0.01), -2, 2)
     counting = 1 / (np.exp(shares @ densities.location + offset.mean(axis=0) + shift) + 0.2)
-    total, counted = variance + counting, counting <= max(0.2, np.quantile(counting, 0.1))
+    # A yardstick's pooled variance understates that of the most variable genes.
+    total = np.maximum(variance + counting, np.var(logs - offset, axis=0))
+    counted = counting <= max(0.2, np.quantile(counting, 0.1))
 
     differences = densities.location[1:] - densities.location[0]
     rest, noise = shift, counting
@@ -221,7 +223,7 @@ def _shifted(
     """The visible shifts of the model and its yardsticks, and their mean square."""
     models = {"shift": (base.densities, new.modelled)}
     models |= {name: (one.density, one.genes) for name, one in base.yardsticks.items()}
-    group, sizes = xr.Dataset(), []
+    group, sizes = xr.Dataset(), [np.empty(0)]
     for name, (densities, genes) in models.items():
         kept, samples = new.on(genes)
         shift = np.zeros(len(genes))
@@ -230,7 +232,7 @@ def _shifted(
                 densities.marginal(kept), samples.rows(rows), shares, n_training
             )
             # A few modelled genes leave next to nothing once the classes' differences are out.
-            sizes.append(size if len(kept) > 4 * len(shares) else [])
+            sizes += [size] * (len(kept) > 4 * len(shares))
         group[name] = ("gene" if name == "shift" else f"{name}_gene", shift)
     group = group.assign({f"{name}_farther": 0.0 for name in base.yardsticks})
     # Where no shift could be seen, it may be as large as the genes' own spread.
@@ -307,7 +309,7 @@ def _wider_limits(shifted: Predictor, new: NewSamples, rows: IntArray) -> dict[s
     for name, yardstick in shifted.yardsticks.items():
         usual = np.median(shifted.distances(new, yardstick)[rows])
         usual = np.clip(np.nan_to_num(usual, nan=-np.inf), yardstick.usual, yardstick.limit)
-        factors[f"{name}_farther"] = usual - yardstick.usual
+        factors[f"{name}_farther"] = float(usual - yardstick.usual)
     return factors
 
 

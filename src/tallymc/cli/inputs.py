@@ -63,7 +63,7 @@ class SampleSheet:
         return counts.assign(**columns)
 
     def beside_new(self, counts: pd.DataFrame, schema: Schema) -> pd.DataFrame:
-        """New samples with the columns that a fit uses. Only their depths cannot be done without."""
+        """New samples with the columns that a fit uses. All but their depths may be missing."""
         terms = schema.covariates.terms + (schema.clinical.terms if schema.clinical else [])
         headings = {keyword(heading) for heading in self.cells()}
         numeric = {

@@ -110,7 +110,7 @@ def export(
 
     check_outputs([out], [fit_file(fit)], overwrite=overwrite)
     model = tm.load(fit_file(fit))
-    if not hasattr(model, "classes_"):
+    if not isinstance(model, tm.OptimalBayesianClassifier):
         raise tm.InputError("Only a classifier can predict without its training data.")
     model.save(out, overwrite=overwrite, prediction_only=True)
     say(f"Wrote {out}, without the training counts and sample names")

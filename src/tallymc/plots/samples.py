@@ -85,9 +85,8 @@ def plot_samples(fit: OptimalBayesianClassifier, ax: Axes | None = None) -> Axes
     )
     side.set(xscale="log", xlabel="depth")
     side.margins(x=0.15)
-    ticks = np.unique(
-        [float(f"{d:.2g}") for d in np.geomspace(*np.quantile(table.depth, [0, 1]), 3)]
-    )
+    depths = np.geomspace(table.depth.min(), table.depth.max(), 3)
+    ticks = np.unique([float(f"{depth:.2g}") for depth in depths])
     side.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     side.xaxis.set_minor_formatter(NullFormatter())
     side.tick_params(labelleft=False)

@@ -37,8 +37,8 @@ _FOLDS, _SUSPECT_SHARE = 5, 1 / 6
 # Added to observed and expected counts alike, it silences the genes that a sample hardly counts.
 _PSEUDO_COUNT = 3.0
 _LEAST_VARIANCE, _THRESHOLD = 0.01, 12.0
-# The limit over the median distance. About 3 in 100 samples of real tables lie beyond it.
-_REACH = np.log(6.3)
+# The limit over the median distance. 3 or 4 in 100 samples of real tables lie beyond it.
+_REACH = np.log(6)
 
 
 @dataclass(frozen=True)
@@ -104,10 +104,14 @@ def log_counts(samples: Samples) -> FloatArray:
 def _density(
     data: TrainingData, location: FloatArray, effect: FloatArray, variance: FloatArray
 ) -> FactorDensity:
-    """Half of each gene's variance is that of the typical counted gene."""
+    """Variances lean on the typical counted gene's, and among many genes almost wholly.
+
+    The genes that vary most within a tissue are also those that set it apart from others.
+    """
     counted = data.counts.mean(axis=0) > _PSEUDO_COUNT
     typical = np.median(variance[counted]) if counted.any() else 1.0
-    variance = np.maximum((variance + typical) / 2, _LEAST_VARIANCE)
+    pooling = 0.9 if len(variance) > _FEW_GENES else 0.3
+    variance = np.maximum(variance + pooling * (typical - variance), _LEAST_VARIANCE)
     return FactorDensity(location, effect, np.empty((0, len(variance))), variance)
 
 
@@ -192,7 +196,7 @@ def add_yardsticks(idata: xr.DataTree) -> None:
     for name, (genes, choose) in sets.items():
         distances = _held_out_distances(table, folds, suspects, choose)
         usual, limit = _usual_and_limit(distances)
-        ordinary &= ~(suspects & (distances > limit))
+        ordinary &= ~(suspects & (distances > usual + _REACH / 3))
         density = _by_moments(table.with_genes(genes).with_samples(ordinary).pooled())
         yardstick = Yardstick(genes, density, usual, limit)
         idata[name] = yardstick.to_dataset().assign(distance=("obs", distances))
