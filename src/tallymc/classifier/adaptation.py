@@ -223,7 +223,8 @@ def _shifted(
     """The visible shifts of the model and its yardsticks, and their mean square."""
     models = {"shift": (base.densities, new.modelled)}
     models |= {name: (one.density, one.genes) for name, one in base.yardsticks.items()}
-    group, sizes = xr.Dataset(), [np.empty(0)]
+    group = xr.Dataset()
+    sizes: list[FloatArray] = [np.empty(0)]
     for name, (densities, genes) in models.items():
         kept, samples = new.on(genes)
         shift = np.zeros(len(genes))

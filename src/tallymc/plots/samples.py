@@ -5,13 +5,14 @@ from __future__ import annotations
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
 from tallymc.classifier.posterior.trace import data_of
 from tallymc.classifier.validation.novelty import log_counts, watched_genes
-from tallymc.plots.style import GREY, MARKERS, PALETTE, literal, new_axes
+from tallymc.plots.style import GREY, MARKERS, PALETTE, literal
 
 if TYPE_CHECKING:
     from tallymc.classifier.estimator import OptimalBayesianClassifier
@@ -55,8 +56,11 @@ def plot_samples(fit: OptimalBayesianClassifier, ax: Axes | None = None) -> Axes
     points = np.pad(left * singular, [(0, 0), (0, 1)])[:, :2]
     shares = np.r_[singular**2 / (singular @ singular or 1), 0]
 
-    ax = ax or new_axes(8.5, 5)
-    side = ax.inset_axes((1.04, 0, 0.25, 1), sharey=ax)
+    if ax is None:
+        layout: dict[str, Any] = {"figsize": (8, 5.5), "layout": "constrained"}
+        ax, side = plt.subplots(1, 2, sharey=True, width_ratios=[4, 1], **layout)[1]
+    else:
+        side = ax.inset_axes((1.04, 0, 0.25, 1), sharey=ax)
     for rows in found.groupby("replicate_group").indices.values():
         if len(rows) > 1:
             ax.plot(*points[rows].T, color=GREY, lw=0.8, zorder=1)
@@ -77,7 +81,8 @@ def plot_samples(fit: OptimalBayesianClassifier, ax: Axes | None = None) -> Axes
         ax.annotate(name, points[row], (0, 9), textcoords="offset points", size=8, ha="center")
 
     ax.margins(0.1)
-    ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1.3, 1), frameon=False)
+    below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.65, -0.12), "ncols": 4}
+    ax.legend(handles=handles, frameon=False, **below)
     ax.set(
         xlabel=f"first component of the log counts ({shares[0]:.0%} of the variance)",
         ylabel=f"second component ({shares[1]:.0%})",
