@@ -106,7 +106,7 @@ def clean(rng):
         ours = unsearched = fit(counts.iloc[train], labels[train])
         if "repeat" in ours.trace_["training"]:
             with mock.patch.object(
-                design, "find_repeats", lambda counts, _: np.arange(len(counts))
+                design, "find_repeats", lambda counts, *_, **__: np.arange(len(counts))
             ):
                 unsearched = fit(counts.iloc[train], labels[train])
         errors = [1 - one.score(counts.iloc[test], labels[test]) for one in (ours, unsearched)]

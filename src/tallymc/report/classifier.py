@@ -67,6 +67,8 @@ def _answer(
                 f"The decision rests most on {name_some(leading.index)}, with "
                 f"{percent(min(leading['share'].sum(), 1))} of the distance between the classes."
             )
+    elif diagnostic.ranks_above_chance(fit, error):
+        yield f"{baseline}. The counts do tell the classes apart, so consider a threshold or costs."
     else:
         yield f"{baseline}, so these data do not show that the counts tell the classes apart."
 

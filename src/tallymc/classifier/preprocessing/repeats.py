@@ -17,15 +17,16 @@ _FEWEST_FOR_COPIES = 10
 _SAME_LIBRARY, _SAME_SPECIMEN = 0.08, 0.6
 # Unrelated samples reach a correlation of 0.5 now and then, but many at once do not. Each row is a
 # correlation, and the number and the share of the samples that must have a partner above it.
-_THRESHOLDS = (0.35, 8, 0.4), (0.5, 6, 0.15), (0.7, 2, 0)
-_WEAKEST = 0.12
+_THRESHOLDS = (0.35, 8, 0.55), (0.5, 6, 0.15), (0.7, 2, 0)
+# Where most have one: the least median correlation of partners, and the least of any further pair.
+_TYPICAL, _WEAKEST = 0.48, 0.12
 # A larger group is a batch or a subtype, unless it is a small share of the table.
 _LARGEST_GROUP, _LARGEST_SHARE = 4, 1 / 8
 # Comparing all pairs takes memory in the square of this. Larger tables are searched for copies.
 MOST_COMPARED = 5000
 
 
-def find_repeats(counts: IntArray, label_index: IntArray) -> IntArray:
+def find_repeats(counts: IntArray, label_index: IntArray, *, reruns: bool = True) -> IntArray:
     """Numbers from 0 that are equal for repeats of one specimen.
 
     Parameters
@@ -33,6 +34,8 @@ def find_repeats(counts: IntArray, label_index: IntArray) -> IntArray:
     counts : ndarray of shape (n_samples, n_genes)
     label_index : ndarray of shape (n_samples,)
         It only sets the scale: how far apart the samples of one class usually lie.
+    reruns : bool, default True
+        Whether to look for second libraries too, which is less certain.
 
     Returns
     -------
@@ -42,7 +45,7 @@ def find_repeats(counts: IntArray, label_index: IntArray) -> IntArray:
     if counts.shape[1] < _FEWEST_GENES or len(counts) > MOST_COMPARED:
         return groups
     counts = counts[:, _well_counted(counts)]
-    for links in _same_library, _same_specimen:
+    for links in (_same_library, _same_specimen)[: 1 + reruns]:
         first = np.unique(groups, return_index=True)[1]
         if len(first) > len(np.unique(label_index[first])) + 1:
             linked = links(summed(counts, groups), label_index[first])
@@ -139,7 +142,8 @@ def _same_specimen(counts: IntArray, label_index: IntArray) -> BoolArray:
     for threshold, fewest, share in _THRESHOLDS:
         is_design = threshold == _THRESHOLDS[0][0]
         linked = (correlation > threshold) & stands_out & (close | is_design)
-        if linked.any(axis=1).sum() >= max(fewest, share * size):
+        many = linked.any(axis=1).sum() >= max(fewest, share * size)
+        if many and np.median(correlation[linked]) > _TYPICAL:
             return _with_remaining_pairs(correlation, linked) if is_design else linked
     return np.zeros((size, size), dtype=bool)
 

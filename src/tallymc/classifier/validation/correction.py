@@ -100,7 +100,9 @@ class Tested(NamedTuple):
 
 def _calibrated(table: TrainingData, log_density: FloatArray, weights: FloatArray) -> xr.Dataset:
     kept = (weights > 0) & ~np.isnan(log_density[:, 0])
-    held = HeldOut(log_density[kept], table.label_index[kept], weights[kept])
+    held = HeldOut(
+        log_density[kept], table.label_index[kept], weights[kept], design.confounding(table)
+    )
     factors, atypical_share = calibration(held) if kept.any() else (np.ones(1), 0.0)
     return xr.Dataset(
         {"inverse_temperature": ("quantile", factors), "atypical_share": atypical_share}
@@ -186,7 +188,12 @@ def held_out_of(idata: xr.DataTree, folds: xr.Dataset | None = None) -> Tested:
     adjusted = rule.adjusted(folds["log_density"].to_numpy(), table.covariates)[rows]
     return Tested(
         rows,
-        HeldOut(adjusted, table.label_index[rows], folds["weight"].to_numpy()[rows]),
+        HeldOut(
+            adjusted,
+            table.label_index[rows],
+            folds["weight"].to_numpy()[rows],
+            design.confounding(table),
+        ),
         rule.probabilities(adjusted, class_prior),
         folds["untested"].to_numpy(),
         folds.attrs["caveat"],

@@ -23,6 +23,11 @@ def with_repeats(
 ) -> tuple[TrainingData, IntArray | None]:
     """The table with its repeats marked, and the declared groups joined with them."""
     repeats = find_repeats(table.counts, table.label_index)
+    if groups is not None:
+        largest = [np.bincount(one).max() for one in (groups, repeats, merged(groups, repeats))]
+        if largest[2] > largest[0] * largest[1]:
+            # Likenesses that chain one patient to the next are no reruns.
+            repeats = find_repeats(table.counts, table.label_index, reruns=False)
     if repeats.max() + 1 == len(table):
         return table, groups
     return replace(table, repeats=repeats), repeats if groups is None else merged(groups, repeats)
@@ -68,6 +73,16 @@ def _strata(table: TrainingData) -> IntArray:
     levels = [table.coding.levels_of(table.covariates, term) for term in table.coding.factors]
     keys = np.column_stack([np.zeros(len(table), dtype=int), *levels])
     return np.unique(keys, axis=0, return_inverse=True)[1]
+
+
+def confounding(table: TrainingData) -> float:
+    """From 0, where every level has the classes in the same shares, to 1, where each has one."""
+    if not table.coding.factors:
+        return 0.0
+    sizes = pd.crosstab(_strata(table), table.label_index).to_numpy()
+    # Cramer's V, squared.
+    association = np.sum(sizes**2 / np.outer(sizes.sum(axis=1), sizes.sum(axis=0))) - 1
+    return float(np.clip(association / max(min(sizes.shape) - 1, 1), 0, 1))
 
 
 def _group_weights(

@@ -45,11 +45,14 @@ class HeldOut:
         Each sample's own class.
     weights : ndarray of shape (n_samples,) or float
         How many independent samples each counts as: a half for each of two copies, for instance.
+    confounding : float
+        How far a batch accounts for the labels, from 0 to 1. It favours no signal a priori.
     """
 
     log_density: FloatArray
     label_index: IntArray
     weights: FloatArray | float = 1.0
+    confounding: float = 0.0
 
     @property
     def n_classes(self) -> int:
@@ -98,7 +101,8 @@ def _student_t_posterior(held: HeldOut) -> tuple[FloatArray, FloatArray]:
     shares, (a, b) = _SHARES_OF_CHANCE, _ERROR_PRIOR
     # The grid is even in the logit, which adds one to each power of the beta density.
     prior = shares**a * (1 - shares) ** b
-    prior = np.r_[(1 - _NO_SIGNAL) * prior / prior.sum(), _NO_SIGNAL]
+    no_signal = _NO_SIGNAL + (1 - 2 * _NO_SIGNAL) * held.confounding
+    prior = np.r_[(1 - no_signal) * prior / prior.sum(), no_signal]
     errors = held.chance * np.r_[shares, 1]
     standardised = held.margins() / _SCALES[:, None]
     gap = standardised + special.stdtrit(_TAIL_DOF, errors)[:, None, None]
