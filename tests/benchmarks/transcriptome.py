@@ -1,7 +1,7 @@
 """The default classifier beside four peers, on repeated splits of 18 real tables.
 
-    uv run python -m tests.benchmarks.transcriptome 10 --splits 20
-    uv run python -m tests.benchmarks.transcriptome 5 20 50 unequal shuffled --splits 10
+    uv run python -m tests.benchmarks.transcriptome 10 --splits 15
+    uv run python -m tests.benchmarks.transcriptome 5 20 50 unequal shuffled --splits 4
 
 A number is a study of that many training samples a class. For a quick look, add
 `--splits 2 --only mirna`.
@@ -172,7 +172,11 @@ def results_of(study, name, seed, measure, folder):
     if path and path.exists():
         return json.loads(path.read_text())
     sizes = class_sizes(study, name, seed)
-    results = {} if sizes is None else measure(*draw_split(study, name, sizes, seed), seed)
+    try:
+        results = {} if sizes is None else measure(*draw_split(study, name, sizes, seed), seed)
+    except tm.InputError as error:
+        print(f"REFUSED, and left out of the means: {name}, split {seed}. {error}", flush=True)
+        return {}
     if path:
         folder.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(results))
