@@ -107,7 +107,9 @@ def plot_learning_curves(study: Any, ax: Axes | None = None) -> Axes:
     --------
     >>> import tallymc as tm
     >>> counts, labels = tm.studies.simulate_transcriptome(15, 200)
-    >>> study = tm.studies.holdout_study(counts, labels, n_train=[10], repeats=2)
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> classifiers = {"naive Bayes": GaussianNB()}
+    >>> study = tm.studies.holdout_study(counts, labels, classifiers, n_train=[10], repeats=2)
     >>> tm.plots.plot_learning_curves(study).get_ylabel()
     'mean holdout error'
     """
