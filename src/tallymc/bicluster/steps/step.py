@@ -115,7 +115,12 @@ class PartitionStep(BlockedStep):
         if self.log_prior or self.has_hyperpriors:
             # The pilots had another prior, under which other rows may be in doubt.
             plan = plan._replace(visit_rate=plan.visit_rate.clip(0.05), n_births=plan.n_births + 2)
-            chain.correction = self._correction if self.log_prior else None
+        if self.log_prior:
+            # Each accepted move now returns to Python, so a sweep makes fewer.
+            chain.correction, fewer = self._correction, min(8 / (plan.block_rate.sum() + 1), 1)
+            plan = plan._replace(
+                block_rate=fewer * plan.block_rate, n_pairs=min(plan.n_pairs, 4.0), n_births=2.0
+            )
         chain.follow(plan)
         # PyMC starts every chain with one cluster, where agreeing would mean little.
         if not labels.any() and chain.allows(pilot.labels):
