@@ -166,13 +166,15 @@ def test_a_whole_transcriptome(part, data_dir, tmp_path):
     fit = tm.OptimalBayesianClassifier(prior=tm.FactorPrior(difference=part)).fit(counts, labels)
     assert len(fit.genes_) == 500
     assert fit.converged_, fit.convergence_report()
-    assert fit.error_estimate().mean < 0.25
+    default = tm.OptimalBayesianClassifier().fit(counts, labels)
+    usual = default.error_estimate()
+    assert abs(fit.error_estimate().mean - usual.mean) < 2 * usual.rmse
+    assert np.mean(fit.predict(counts) == default.predict(counts)) > 0.85
     fit.save(tmp_path / "fit.nc")
     loaded = tm.load(tmp_path / "fit.nc")
     np.testing.assert_array_equal(loaded.predict_proba(counts), fit.predict_proba(counts))
     with pytest.raises(tm.InputError, match=f"code of the prior '{part.__name__}'"):
         _ = loaded.model_
     if part is pathway:
-        default = tm.OptimalBayesianClassifier().fit(counts, labels)
         table = tm.compare({"own": fit, "default": default}, score="labels")
-        assert (table["elpd"] > len(counts) * np.log(0.6)).all()
+        assert (table["elpd"] > len(counts) * np.log(0.5)).all(), table

@@ -1,6 +1,9 @@
 """How the kernels of both models are compiled, and an exp and a log that vectorise.
 
 The system's exp and log are calls, which stop LLVM from vectorising a loop. These inline.
+
+By `tests/benchmarks/compiled.py`, a dense sweep of 20 genes takes 31 microseconds. It takes 48 with
+the system's exp and log, and 40 with the reference counts that numba's private `_nrt` turns off.
 """
 
 import math
