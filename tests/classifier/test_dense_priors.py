@@ -103,7 +103,7 @@ def test_a_batch_effect_is_taken_out_of_new_samples():
     late = BATCHED[BATCHED["batch"] == "late"]
     gain = fit.class_log_density(late) - fit.class_log_density(late.assign(batch="early"))
     assert gain.mean() > 0.5
-    with pytest.raises(tm.InputError, match=r"'s10'.*'third'.*'early', 'late'"):
+    with pytest.warns(tm.DataWarning, match=r"10 samples.*'third'.*'early', 'late'"):
         fit.predict(late.assign(batch="third"))
 
 
