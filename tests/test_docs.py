@@ -51,7 +51,7 @@ def test_the_citation_names_this_version():
 
 def test_public_names_have_full_docstrings():
     faults = runpy.run_path(str(ROOT / "docs" / "public_names.py"))["faults"]
-    assert faults("tallymc.datasets", "tallymc.studies") == {}
+    assert faults() == {}
 
 
 @pytest.mark.slow

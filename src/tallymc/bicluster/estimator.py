@@ -80,12 +80,28 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
 
     Attributes
     ----------
-    labels_ : (row,) the best partition found. Clusters are numbered from 0, largest first.
-    n_clusters_ : its number of clusters.
-    levels_ : (row, level) up to five nested partitions, of which `labels_` is `labels_level_`.
-    converged_ : whether the chains agree. `convergence_report()` says more.
-    idata_ : the whole fit as a DataTree, for ArviZ.
-    model_ : the PyMC model.
+    labels_ : ndarray of shape (n_rows,)
+        The best partition found. Clusters are numbered from 0, largest first.
+    n_clusters_ : int
+        Its number of clusters.
+    converged_ : bool
+        Whether the chains agree. `convergence_report()` says more.
+
+    See Also
+    --------
+    read_alignment : Reads sequences.
+    read_categories : Reads other tables of categories.
+
+    References
+    ----------
+    Pessia and Corander (2018). Kpax3: Bayesian bi-clustering of large sequence datasets.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> table = tm.planted_clusters(60, 30, 3, random_state=0).table
+    >>> tm.BiClustering().fit(table).n_clusters_
+    3
     """
 
     _model: pm.Model | None
@@ -126,7 +142,19 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: None = None) -> Self:
-        """Cluster the rows of X, a DataFrame or 2-D array of categories with NA where missing."""
+        """Cluster the rows.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_sites)
+            Categories, with NA where missing.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        BiClustering
+        """
         self._check_settings()
         statuses = default_statuses() if self.statuses is None else self.statuses
         likelihood = Likelihood(
@@ -180,7 +208,16 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
     def from_trace(cls, idata: xr.DataTree, model: pm.Model | None = None) -> Self:
         """The fit in what `pm.sample` returned for your own model with a `BiClusterLikelihood`.
 
-        Inside the model's `with` block, `model` can be left out.
+        Parameters
+        ----------
+        idata : DataTree
+            The result of `pm.sample`.
+        model : pm.Model, optional
+            Inside the model's `with` block, it can be left out.
+
+        Returns
+        -------
+        BiClustering
         """
         import pymc as pm
 
@@ -195,7 +232,17 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
 
     @classmethod
     def from_idata(cls, idata: xr.DataTree) -> Self:
-        """The fit whose `idata_` this is. Of a function given as `prior`, only the name is back."""
+        """The fit whose `idata_` this is. Of a function given as `prior`, only the name is back.
+
+        Parameters
+        ----------
+        idata : DataTree
+            A fit's `idata_`.
+
+        Returns
+        -------
+        BiClustering
+        """
         settings = json.loads(idata.attrs["settings"])
         estimator = cls(**settings)._adopt(idata, None)
         if settings["statuses"] is not None:
@@ -203,13 +250,22 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         return estimator
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the whole fit to one netCDF file, which `tallymc.load` reads."""
+        """Write the whole fit to one netCDF file, which `tallymc.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        overwrite : bool, default False
+            Replace a file that is already there.
+        """
         check_is_fitted(self)
         # The log likelihood follows from the rest, and would be slow to compute and large.
         write_fit(self.idata_.drop_nodes("log_likelihood"), path, overwrite=overwrite)
 
     @property
     def model_(self) -> pm.Model:
+        """The PyMC model."""
         likelihood, settings = self._posterior.likelihood, json.loads(self.idata_.attrs["settings"])
         if self._model is None:
             if settings["prior"] and not callable(self.prior):
@@ -222,10 +278,19 @@ class BiClustering(Results, ClusterMixin, BaseEstimator):
         return self._model
 
     def log_posterior(self, labels: Any) -> float:
-        """log p(R) + log p(X | R) of any partition of the rows.
+        """The score of any partition of the rows, log p(R) + log p(X | R).
 
         Hyperparameters that have priors are held at their posterior means. Copies that count once
         go where the first of them is.
+
+        Parameters
+        ----------
+        labels : array_like, Series or dict
+            Each row's cluster. A Series or a dictionary is matched by name.
+
+        Returns
+        -------
+        float
         """
         likelihood, stored = self._posterior.likelihood, self.idata_["hyperparameters"].attrs
         labels = as_partition(labels, likelihood.encoding.rows)

@@ -35,10 +35,35 @@ def planted_clusters(
 
     Parameters
     ----------
-    markers : sites for each cluster at which it, and no other, has the rarer letter.
-    fidelity : the chance that a row follows its cluster at a marker site. Lower it for overlap.
-    variation : the mean chance of the rarer letter at the other sites, which are noise.
-    missing : the chance that a cell is missing.
+    n_rows, n_sites, n_clusters : int
+        The table's shape, and its number of clusters.
+    markers : int, default 4
+        Sites for each cluster at which it, and no other, has the rarer letter.
+    fidelity : float, default 0.99
+        The chance that a row follows its cluster at a marker site. Lower it for overlap.
+    variation : float, default 0.05
+        The mean chance of the rarer letter at the other sites, which are noise.
+    missing : float, default 0
+        The chance that a cell is missing.
+    alphabet : str, optional
+        The letters; by default the amino acids.
+    random_state : int or numpy.random.Generator, optional
+        Fixes the table.
+
+    Returns
+    -------
+    Planted
+        The `table`, each row's cluster in `labels`, and the markers in `characteristic`.
+
+    See Also
+    --------
+    BiClustering : Finds such clusters.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> tm.planted_clusters(20, 30, 2, random_state=0).table.shape
+    (20, 30)
     """
     if n_clusters * markers > n_sites or n_clusters > n_rows:
         raise InputError("There must be a row for each cluster and a site for each marker.")

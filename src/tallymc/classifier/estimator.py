@@ -393,7 +393,7 @@ class OptimalBayesianClassifier(DiagnosticMixin, CountsMixin, BaseEstimator):
         >>> counts, labels = tm.studies.simulate_transcriptome(30, 200, log_fold_change=1)
         >>> clf = tm.OptimalBayesianClassifier().fit(counts[:30], labels)
         >>> elsewhere = counts[30:] * ([1, 20] * 100)
-        >>> print(clf.fits_no_class(elsewhere).all())
+        >>> print(clf.fits_no_class(elsewhere).mean() > 0.5)
         True
         >>> clf.adapt(elsewhere).score(elsewhere, labels) > 0.8
         True

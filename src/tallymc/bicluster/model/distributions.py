@@ -113,7 +113,9 @@ class PartitionDistribution(pm.Discrete):
         return super().__new__(cls, name, *parameters, **kwargs)
 
     @classmethod
-    def of_rows(cls, parameters: list[Any], n: Any, original: Any, **kwargs: Any) -> TensorVariable:
+    def _of_rows(
+        cls, parameters: list[Any], n: Any, original: Any, **kwargs: Any
+    ) -> TensorVariable:
         if original is None:
             if n is None and kwargs.get("shape") is None:
                 raise InputError(f"{cls.__name__} needs the number of rows: give dims, shape or n.")
@@ -158,7 +160,8 @@ class MixtureOfFiniteMixtures(PartitionDistribution):
 
     See Also
     --------
-    EwensPitman, BiClusterLikelihood
+    EwensPitman : Kpax3's prior on partitions.
+    BiClusterLikelihood : The table, given a partition.
 
     References
     ----------
@@ -183,7 +186,7 @@ class MixtureOfFiniteMixtures(PartitionDistribution):
     ) -> TensorVariable:
         if not isinstance(components, TensorVariable) and isinstance(concentration, int | float):
             MixturePrior(np.asarray(components, float), concentration)
-        return cls.of_rows([components, concentration], n, original, **kwargs)
+        return cls._of_rows([components, concentration], n, original, **kwargs)
 
     @staticmethod
     def support_point(rv: Any, size: Any, *parameters: Any) -> Any:
@@ -228,7 +231,8 @@ class EwensPitman(PartitionDistribution):
 
     See Also
     --------
-    MixtureOfFiniteMixtures, BiClusterLikelihood
+    MixtureOfFiniteMixtures : The default prior on partitions.
+    BiClusterLikelihood : The table, given a partition.
 
     Examples
     --------
@@ -251,7 +255,7 @@ class EwensPitman(PartitionDistribution):
     ) -> TensorVariable:
         if isinstance(discount, int | float) and isinstance(concentration, int | float):
             EwensPitmanPrior(discount, concentration)
-        return cls.of_rows([discount, concentration], n, original, **kwargs)
+        return cls._of_rows([discount, concentration], n, original, **kwargs)
 
     @staticmethod
     def support_point(rv: Any, size: Any, *parameters: Any) -> Any:
@@ -374,7 +378,13 @@ class BiClusterLikelihood(pm.Discrete):
         Prior probabilities of the statuses. By default they are those of `statuses`.
     observed : DataFrame or array of shape (n_rows, n_sites)
         Categories, with NA where missing.
-    missing, column_weight, noise, statuses, copies
+    missing, noise : str
+        As in `BiClustering`.
+    column_weight : float, default 0.5
+        As in `BiClustering`.
+    statuses : sequence of Status, optional
+        As in `BiClustering`.
+    copies : {"auto", "once", "all"}, default "auto"
         As in `BiClustering`. Copies that count once must share a cluster.
 
     See Also

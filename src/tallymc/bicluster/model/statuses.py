@@ -18,12 +18,25 @@ class Property:
 
     Parameters
     ----------
-    name : what messages call it.
-    beta : (a, b) of the Beta prior on the cluster's rate of ones. None centres the prior on the
+    name : str, default "any"
+        What messages call it.
+    beta : tuple of float, optional
+        The (a, b) of the Beta prior on the cluster's rate of ones. None centres the prior on the
         column's own rate.
-    omega : the prior probability of the property, given the status: a number, "1/k" for one over
-        the number of clusters, or None for an equal share of what the other properties leave.
-    omega_at : numbers that replace `omega` at a site, or in one (site, value) column.
+    omega : float or "1/k", optional
+        The prior probability of the property, given the status: "1/k" is one over the number of
+        clusters, and None an equal share of what the other properties leave.
+    omega_at : dict, optional
+        Numbers that replace `omega` at a site, or in one (site, value) column.
+
+    See Also
+    --------
+    Status : A class of columns, made of properties.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> common = tm.Property("common", beta=(20, 1), omega="1/k")
     """
 
     name: str = "any"
@@ -46,10 +59,24 @@ class Status:
 
     Parameters
     ----------
-    name : the status named "noise" has one rate for all rows, unless `noise="per_cluster"`.
-    gamma : the prior weight of the status. Each column's weights are scaled to sum to one.
-    properties : each cluster has one of these in a column of this status.
-    gamma_at : weights that replace `gamma` at a site, or in one (site, value) column.
+    name : str
+        The status named "noise" has one rate for all rows, unless `noise="per_cluster"`.
+    gamma : float
+        The prior weight of the status. Each column's weights are scaled to sum to one.
+    properties : sequence of Property, optional
+        Each cluster has one of these in a column of this status.
+    gamma_at : dict, optional
+        Weights that replace `gamma` at a site, or in one (site, value) column.
+
+    See Also
+    --------
+    default_statuses : The three that are used by default.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> signal = tm.Status("signal", 0.2, [tm.Property(beta=(0.5, 0.5))])
+    >>> bc = tm.BiClustering(statuses=[tm.Status("noise", 0.8), signal])
     """
 
     name: str
@@ -65,7 +92,27 @@ class Status:
 
 
 def default_statuses(gamma: Sequence[float] = (0.6, 0.35, 0.05)) -> tuple[Status, ...]:
-    """Noise, weak signal and strong signal, with these prior weights."""
+    """Noise, weak signal and strong signal.
+
+    Parameters
+    ----------
+    gamma : sequence of float, default (0.6, 0.35, 0.05)
+        Their prior weights.
+
+    Returns
+    -------
+    tuple of Status
+
+    See Also
+    --------
+    Status : One class of columns.
+
+    Examples
+    --------
+    >>> import tallymc as tm
+    >>> [status.name for status in tm.default_statuses()]
+    ['noise', 'weak', 'strong']
+    """
     noise, weak, strong = gamma
     rare = Property("not characteristic", (1, STRENGTH))
     common = Property("characteristic", (STRENGTH, 1), "1/k")
