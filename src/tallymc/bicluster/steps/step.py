@@ -117,7 +117,7 @@ class PartitionStep(BlockedStep):
             plan = plan._replace(visit_rate=plan.visit_rate.clip(0.05), n_births=plan.n_births + 2)
         if self.log_prior:
             # Each accepted move now returns to Python, so a sweep makes fewer.
-            chain.correction, fewer = self._correction, min(8 / (plan.block_rate.sum() + 1), 1)
+            chain.correction, fewer = self._correction, min(8 / float(plan.block_rate.sum() + 1), 1)
             plan = plan._replace(
                 block_rate=fewer * plan.block_rate, n_pairs=min(plan.n_pairs, 4.0), n_births=2.0
             )
