@@ -277,7 +277,7 @@ class DiagnosticMixin:
 
         Returns
         -------
-        DataFrame of shape (n_samples, len(n_genes))
+        DataFrame of shape (n_samples, n_modelled_genes)
             Natural log odds, positive where a gene speaks for the call. `attrs` holds dictionaries
             by sample: the `call`, the class it is `against`, the `log_odds` of `predict_proba`,
             and the `remainder` that is no gene's part: mostly the prior log odds, and what any
