@@ -81,7 +81,7 @@ def learnt_scale(data):
 def fresh(fit):
     """The fit without what it has cached, as after loading."""
     if isinstance(fit, tm.BiClustering):
-        return type(fit).from_idata(fit.trace_)
+        return type(fit).from_idata(fit.idata_)
     derived = {"posterior_predictive", "log_likelihood", "log_prior"} & set(fit.trace_)
     return type(fit).from_idata(fit.trace_.copy().drop_nodes(derived)).set_params(prior=fit.prior)
 
