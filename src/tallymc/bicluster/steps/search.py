@@ -6,20 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallymc.arrays import FloatArray, IntArray
-from tallymc.bicluster.model.likelihood import Likelihood
 from tallymc.bicluster.model.partitions import (
-    PartitionPrior,
     in_order_of_appearance,
-    largest_first,
-    usual_prior,
 )
-from tallymc.bicluster.steps.chain import Packed, PartitionChain, pack
+from tallymc.bicluster.steps.chain import Packed, PartitionChain
 from tallymc.bicluster.steps.moves import TRIAL, Plan
 from tallymc.bicluster.steps.plans import (
     Blocks,
     Tree,
     blocks_between,
-    grow_trees,
     local_blocks,
     margins,
     plan_of,
@@ -182,14 +177,3 @@ class Search:
     def _note(self) -> None:
         if self.chain.log_posterior > self.score + TIE:
             self.best, self.score = self.chain.labels, self.chain.log_posterior
-
-
-def best_partition(
-    likelihood: Likelihood, rng: np.random.Generator, prior: PartitionPrior | None = None
-) -> IntArray:
-    """(row,) the best partition found, largest cluster first; by default under the usual prior."""
-    if not likelihood.shape[1]:
-        return np.zeros(likelihood.shape[0], int)
-    packed = pack(likelihood, prior or usual_prior(), likelihood.gamma)
-    search = Search(Landscape(packed, grow_trees(likelihood, rng)), rng)
-    return largest_first(search.run()[likelihood.unit_of])

@@ -66,8 +66,6 @@ _READ_FROM_MODEL: dict[tuple[int, ...], dict[str, Any]] = {}
 class DenseFamily(Family):
     """See `Family`. `pairs` of unused genes calibrate a prior, and a refit makes `short_draws`."""
 
-    auto_genes = AUTO_DENSE_GENES
-
     def __init__(self, settings: Settings, pairs: int = PAIRS, short_draws: int = 250) -> None:
         super().__init__(settings)
         self.pairs, self.draws = pairs, _DRAWS if settings.draws == "auto" else settings.draws
@@ -78,7 +76,7 @@ class DenseFamily(Family):
         return ClassPrior.of(data, self.settings.class_prior, numbers.pseudo_counts(data.labels))
 
     def n_folds(self, table: TrainingData) -> int:
-        chooses = number_to_choose(self.settings.genes, len(table.genes), self.auto_genes)
+        chooses = number_to_choose(self.settings.genes, len(table.genes), AUTO_DENSE_GENES)
         return FOLDS if chooses else 0
 
     def model_of(self, idata: xr.DataTree) -> pm.Model:

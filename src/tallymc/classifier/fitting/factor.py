@@ -16,7 +16,7 @@ from tallymc.classifier.posterior.factor_density import FactorDensity, predictiv
 from tallymc.classifier.posterior.predictive import Densities, densities_of
 from tallymc.classifier.posterior.trace import assemble, data_of
 from tallymc.classifier.preprocessing.data import TrainingData
-from tallymc.classifier.preprocessing.empirical_bayes import AUTO_GENES, Hyperparameters, learn
+from tallymc.classifier.preprocessing.empirical_bayes import Hyperparameters, learn
 from tallymc.classifier.preprocessing.variational import Moments, approximate
 from tallymc.classifier.settings import LARGEST_BYTES, Settings
 from tallymc.classifier.steps import running
@@ -45,8 +45,6 @@ _SWEEPS, _FEW_GENES_SWEEPS = 600, 4000
 
 class FactorFamily(Family):
     """See `Family`."""
-
-    auto_genes = AUTO_GENES
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

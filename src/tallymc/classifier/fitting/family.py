@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
 import pymc as pm
@@ -30,7 +29,6 @@ class Family(ABC):
 
     # Whether a refit draws no random numbers and builds no model, so that folds can share threads.
     refits_in_threads = False
-    auto_genes: ClassVar[int]
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
